@@ -1,0 +1,21 @@
+"""From what a user typed to a group."""
+
+from pathlib import Path
+
+from lit_grok.groups.group import Group
+from lit_grok.groups.names import named_table
+from lit_grok.groups.reader import read_table
+
+
+def is_table_path(spec: str) -> bool:
+    """A path holds a dot or a slash, and a name never does: the disk's contents do not matter."""
+    return any(mark in spec for mark in "./\\")
+
+
+def load_group(spec: str, base: Path | None = None) -> Group:
+    """The group with this name, or in this file (relative to `base`, else the working folder)."""
+    if is_table_path(spec):
+        path = (base or Path()) / Path(spec).expanduser()
+        return Group.of(read_table(path), path.stem)
+    name, table = named_table(spec)
+    return Group.of(table, name)

@@ -19,6 +19,4 @@ def require_close(
     """Raise ArithmeticError unless the two agree everywhere. A NaN agrees with nothing."""
     error = np.abs(np.subtract(actual, expected)).max()
     if not error <= tolerance:
-        raise ArithmeticError(
-            f"the check of {law} failed, with an error of {error:.3g}"
-        )
+        raise ArithmeticError(f"the check of {law} failed, with an error of {error:.3g}")

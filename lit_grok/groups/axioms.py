@@ -16,22 +16,14 @@ def as_table(table: ArrayLike) -> Int[np.ndarray, "a b"]:
     try:
         cells = np.asarray(table)
     except ValueError:
-        raise InputError(
-            "a Cayley table is square, but these rows differ in length"
-        ) from None
+        raise InputError("a Cayley table is square, but these rows differ in length") from None
     if cells.ndim != 2 or cells.shape[0] != cells.shape[1] or cells.size == 0:
-        raise InputError(
-            f"a Cayley table is square and not empty, but its shape is {cells.shape}"
-        )
+        raise InputError(f"a Cayley table is square and not empty, but its shape is {cells.shape}")
     n = len(cells)
     if n > MAX_ORDER:
-        raise InputError(
-            f"the table has order {n:,}; the largest accepted is {MAX_ORDER:,}"
-        )
+        raise InputError(f"the table has order {n:,}; the largest accepted is {MAX_ORDER:,}")
     if cells.dtype.kind not in "iuf":
-        raise InputError(
-            f"a Cayley table holds whole numbers, but this one holds {cells.dtype}"
-        )
+        raise InputError(f"a Cayley table holds whole numbers, but this one holds {cells.dtype}")
     valid = (cells >= 0) & (cells < n)
     if cells.dtype.kind == "f":
         valid &= cells == np.floor(cells)
@@ -46,9 +38,7 @@ def as_table(table: ArrayLike) -> Int[np.ndarray, "a b"]:
     return copy
 
 
-def check_axioms(
-    table: Int[np.ndarray, "a b"], labels: Sequence[str] | None = None
-) -> None:
+def check_axioms(table: Int[np.ndarray, "a b"], labels: Sequence[str] | None = None) -> None:
     """A finite table is a group's exactly when it is an associative Latin square.
 
     The witness calls element i `labels[i]`, so that it can be found in the user's own file.

@@ -60,9 +60,7 @@ def block_energy(group: Group, x: ArrayLike) -> Float[np.ndarray, " block"]:
     """
     signal = np.asarray(x, dtype=np.float64)
     if signal.shape[:1] != (group.order,):
-        raise ValueError(
-            f"axis 0 must have length {group.order}, but the shape is {signal.shape}"
-        )
+        raise ValueError(f"axis 0 must have length {group.order}, but the shape is {signal.shape}")
     dims = np.array([block.block_dim for block in group.blocks])
     with np.errstate(invalid="ignore"):
         coordinates = group.block_basis.T @ signal.reshape(group.order, -1)
@@ -96,9 +94,7 @@ def _numbers(dims: list[int]) -> list[str]:
         seen[dim] += 1
         counts.append(seen[dim])
     dim_width, width = len(str(max(dims))), len(str(max(counts)))
-    return [
-        f"d{d:0{dim_width}}_{k:0{width}}" for d, k in zip(dims, counts, strict=True)
-    ]
+    return [f"d{d:0{dim_width}}_{k:0{width}}" for d, k in zip(dims, counts, strict=True)]
 
 
 def projector_basis(

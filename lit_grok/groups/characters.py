@@ -42,9 +42,7 @@ def character_table(group: Group, seed: int = 0) -> CharacterTable:
     weights = np.bincount(group.class_of) / group.order
     products = (values * weights) @ values.T  # ⟨χᵢ, conj χⱼ⟩
     conjugate = products.real.argmax(axis=0)
-    require_close(
-        products[conjugate], np.eye(len(dims)), "the characters' orthonormality"
-    )
+    require_close(products[conjugate], np.eye(len(dims)), "the characters' orthonormality")
     require_close(dims @ dims, group.order, "Σd² = n")
 
     squares = np.bincount(group.class_of[group.table.diagonal()], minlength=len(dims))
@@ -52,9 +50,7 @@ def character_table(group: Group, seed: int = 0) -> CharacterTable:
     indicators = np.rint(sums.real).astype(np.int64)
     require_close(sums, indicators, "whole Frobenius-Schur indicators")
     values.imag[indicators != 0] = 0
-    return CharacterTable(
-        frozen(values), frozen(dims), frozen(indicators), frozen(conjugate)
-    )
+    return CharacterTable(frozen(values), frozen(dims), frozen(indicators), frozen(conjugate))
 
 
 def _estimate(
@@ -69,9 +65,7 @@ def _estimate(
     f = draw[group.class_of] + draw[group.class_of[group.inverse]].conj()
 
     representatives = [members[0] for members in group.classes]
-    quotients = group.table[
-        np.ix_(representatives, group.inverse[np.concatenate(group.classes)])
-    ]
+    quotients = group.table[np.ix_(representatives, group.inverse[np.concatenate(group.classes)])]
     convolution = np.add.reduceat(f[quotients], np.cumsum(sizes) - sizes, axis=1)
     root = np.sqrt(sizes)
     vectors = np.linalg.eigh(convolution * root[:, None] / root)[1].T

@@ -55,9 +55,7 @@ def direct_product(
 ) -> Int[np.ndarray, "a b"]:
     """Element g·|H| + h is the pair (g, h)."""
     order = len(left) * len(right)
-    return (left[:, None, :, None] * len(right) + right[None, :, None, :]).reshape(
-        order, order
-    )
+    return (left[:, None, :, None] * len(right) + right[None, :, None, :]).reshape(order, order)
 
 
 def _composition(images: Int[np.ndarray, "element point"]) -> Int[np.ndarray, "a b"]:

@@ -42,10 +42,7 @@ class Group:
         return f"Group({self.name!r}, order={self.order})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Group) and (self.name, self.digest) == (
-            other.name,
-            other.digest,
-        )
+        return isinstance(other, Group) and (self.name, self.digest) == (other.name, other.digest)
 
     def __hash__(self) -> int:
         return hash((self.name, self.digest))

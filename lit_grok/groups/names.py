@@ -57,9 +57,7 @@ def named_table(spec: str) -> tuple[str, np.ndarray]:
     """The canonical name and the table. Nothing is built until the order is known to be allowed."""
     text = "".join(spec.lower().split())
     if len(text) > _MAX_LENGTH:
-        raise InputError(
-            f"group {spec[:20]!r}…: a name has at most {_MAX_LENGTH} characters"
-        )
+        raise InputError(f"group {spec[:20]!r}…: a name has at most {_MAX_LENGTH} characters")
     factors = [_power(part, spec) for part in re.split("[x×]", text)]
     if prod(factor.order for factor in factors) > MAX_ORDER:
         raise InputError(
@@ -99,9 +97,7 @@ def _factor(text: str, spec: str) -> _Factor:
     match = re.fullmatch(r"([a-z]+)([0-9]+)", text)
     if match and match[1].capitalize() in _FAMILIES:
         return _member(match[1].capitalize(), int(match[2]), spec)
-    raise InputError(
-        f"unknown group {spec!r}{_suggestion(text)} Accepted forms: {FORMS}"
-    )
+    raise InputError(f"unknown group {spec!r}{_suggestion(text)} Accepted forms: {FORMS}")
 
 
 def _member(family: str, n: int, spec: str) -> _Factor:

@@ -1,0 +1,1 @@
+"""New questions for old runs: replay, inspect, import and the report."""

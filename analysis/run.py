@@ -1,0 +1,86 @@
+"""Ask new questions of groups and of stored runs."""
+
+import argparse
+import sys
+from pathlib import Path
+
+if not __package__:  # run as a script: the packages are one folder up
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from lit_grok.command import exit_with
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(description=__doc__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, json: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=about, description=about)
+        if json:
+            sub.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+        return sub
+
+    group = command("group", "a group's classes, characters, blocks and subgroups", json=True)
+    group.add_argument("group", metavar="NAME|TABLE.csv")
+
+    replay = command("replay", "run callbacks over stored snapshots, with no training")
+    replay.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a run or a sweep")
+    replay.add_argument(
+        "--callback",
+        action="append",
+        default=[],
+        metavar="NAME|module:Class",
+        help="an instrument or your own callback; repeatable (default: energy)",
+    )
+
+    inspect = command("inspect", "every instrument on one snapshot", json=True)
+    inspect.add_argument("run", metavar="RUN", type=Path)
+    inspect.add_argument("--epoch", type=int, metavar="N", help="default: the last snapshot")
+    inspect.add_argument("--only", metavar="PART,...", help="of blocks, fit, probes and neurons")
+
+    bring = command("import", "make a run folder from a model that was trained elsewhere")
+    bring.add_argument("weights", metavar="WEIGHTS", type=Path, help=".pt, .npz or a run's folder")
+    bring.add_argument("--group", required=True, metavar="NAME|TABLE.csv")
+    bring.add_argument("--out", required=True, metavar="RUN", type=Path)
+
+    report = command("report", "write report.html into the first sweep", json=True)
+    report.add_argument("sweeps", metavar="SWEEP", type=Path, nargs="+")
+    report.add_argument(
+        "--only",
+        metavar="PART,...",
+        help="measure only these of blocks, fit, probes, neurons and traces; `none` for no part",
+    )
+    return top
+
+
+def dispatch(args: argparse.Namespace) -> int:
+    """Each command imports its own code, so that `--help` and `group` never wait for torch."""
+    if args.command == "group":
+        from analysis.group_command import show_group
+
+        show_group(args.group, args.json)
+        return 0
+    if args.command == "replay":
+        from analysis.replay import replay_paths
+
+        return replay_paths(args.paths, args.callback)
+    if args.command == "inspect":
+        from analysis.inspect_command import inspect_run
+
+        return inspect_run(args.run, args.epoch, args.only, args.json)
+    if args.command == "import":
+        from analysis.importing import import_model
+
+        return import_model(args.weights, args.group, args.out)
+    from analysis.report import write_report
+
+    return write_report(args.sweeps, args.only, args.json)
+
+
+def main() -> None:
+    args = parser().parse_args()
+    exit_with(lambda: dispatch(args))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Lightning callbacks. Each runs during training and over stored snapshots."""

@@ -1,0 +1,103 @@
+"""The one definition of fit, onset, grok and a sharp change, and of when a run is over."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from lit_grok.config import RunConfig
+
+SOLVED = 0.99
+GROK_STREAK = 5
+ONSET_RISE = 0.1
+SHARP_FACTOR = 2.0
+MAX_SHARP_CHANGES = 200  # that are listed; a long run can oscillate without end
+
+EventName = Literal["fit", "onset", "grok", "sharp_change", "diverged"]
+
+
+class Evaluation(BaseModel):
+    """One row of metrics.csv. `leak_free_acc` is None where every test pair leaks."""
+
+    model_config = ConfigDict(frozen=True)
+
+    epoch: int
+    train_loss: float
+    train_acc: float
+    test_loss: float
+    test_acc: float
+    leak_free_acc: float | None
+    weight_norm: float
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: EventName
+    epoch: int
+
+
+class History(BaseModel):
+    """What the evaluations so far amount to."""
+
+    events: list[Event] = []
+    last: Evaluation | None = None
+    peak_test_acc: float | None = None
+
+    def epoch_of(self, name: EventName) -> int | None:
+        """The epoch of the first such event, if there was one."""
+        return next((event.epoch for event in self.events if event.name == name), None)
+
+    def is_over(self, config: RunConfig) -> bool:
+        """Whether a run with this budget stops here."""
+        if self.epoch_of("diverged") is not None:
+            return True
+        if self.last is None:
+            return False
+        settle = config.settle_epoch(self.epoch_of("grok"))
+        settled = settle is not None and self.last.epoch >= settle and self.last.test_acc >= SOLVED
+        return settled or self.last.epoch >= config.budget
+
+
+class EventDetector(History):
+    """Finds the events in a run's evaluations, given in order."""
+
+    lowest_since_fit: float | None = None
+    streak: list[int] = []
+
+    def observe(self, now: Evaluation) -> list[Event]:
+        """The events that `now` reveals. Grok is dated four evaluations back."""
+        found = [
+            Event(name=name, epoch=now.epoch)
+            for name, happened in (
+                ("fit", now.train_acc >= SOLVED and self.epoch_of("fit") is None),
+                ("onset", self._is_onset(now)),
+                ("sharp_change", self._is_sharp(now)),
+            )
+            if happened
+        ]
+        self.streak = [*self.streak, now.epoch][-GROK_STREAK:] if now.test_acc >= SOLVED else []
+        if len(self.streak) == GROK_STREAK and self.epoch_of("grok") is None:
+            found.append(Event(name="grok", epoch=self.streak[0]))
+        self.events.extend(found)
+
+        if now.leak_free_acc is not None and self.epoch_of("fit") is not None:
+            lowest = 1.0 if self.lowest_since_fit is None else self.lowest_since_fit
+            self.lowest_since_fit = min(lowest, now.leak_free_acc)
+        self.peak_test_acc = max(self.peak_test_acc or 0.0, now.test_acc)
+        self.last = now
+        return found
+
+    def _is_onset(self, now: Evaluation) -> bool:
+        if self.lowest_since_fit is None or now.leak_free_acc is None:
+            return False
+        # Accuracies are float32 quotients, so a rise of exactly 0.1 can read 1e-7 short.
+        risen = now.leak_free_acc - self.lowest_since_fit >= ONSET_RISE - 1e-7
+        return risen and self.epoch_of("onset") is None
+
+    def _is_sharp(self, now: Evaluation) -> bool:
+        if self.last is None:
+            return False
+        low, high = sorted([self.last.test_loss, now.test_loss])
+        if high == 0 or high < SHARP_FACTOR * low:
+            return False
+        return sum(event.name == "sharp_change" for event in self.events) < MAX_SHARP_CHANGES

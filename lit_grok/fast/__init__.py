@@ -1,0 +1,1 @@
+"""The tuned training steps. Each has its plain twin in `lit_grok.models`."""

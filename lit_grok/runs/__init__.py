@@ -1,0 +1,1 @@
+"""The run folder: manifest, metrics, snapshots, atomic writes and the lock."""

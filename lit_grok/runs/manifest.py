@@ -1,0 +1,83 @@
+"""manifest.json: what a run is, where it came from, and how far it has got."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from lit_grok.config import RunConfig
+from lit_grok.errors import DamagedFile, InputError
+from lit_grok.events import History
+from lit_grok.groups import Group
+from lit_grok.runs.provenance import Provenance, provenance
+
+FORMAT_VERSION = 1
+
+Status = Literal["grokked", "not_grokked", "diverged", "unfinished", "failed", "imported"]
+
+
+class Manifest(History, Provenance):
+    """The inherited provenance is that of the run's start; `resumed_with` lists any other."""
+
+    format_version: int = FORMAT_VERSION
+    config: RunConfig
+    config_hash: str
+    table_hash: str
+    order: int
+    arm: str = ""
+    status: Status = "unfinished"
+    error: str | None = None
+    seconds: float = 0.0
+    devices: list[str] = []
+    resumed_with: list[Provenance] = []
+    imported_from: str | None = None
+
+    @classmethod
+    def new(cls, config: RunConfig, group: Group, arm: str = "") -> Self:
+        return cls(
+            config=config,
+            config_hash=config.identity(group.digest),
+            table_hash=group.digest,
+            order=group.order,
+            arm=arm,
+            **provenance().model_dump(),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            stored = from_json(path.read_bytes())
+            check_format(stored, path)
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise DamagedFile(f"{path} is damaged ({where}: {first['msg']})") from error
+        except ValueError as error:
+            raise DamagedFile(f"{path} is damaged ({error})") from error
+
+    @property
+    def training_revision(self) -> str:
+        """The code that trained the run. For an imported model it was not ours."""
+        if self.imported_from is not None:
+            return "imported"
+        return "+".join(dict.fromkeys(source.revision for source in (self, *self.resumed_with)))
+
+    def outcome(self) -> Status:
+        """The status that the history and the budget imply."""
+        if not self.is_over(self.config):
+            return "unfinished"
+        if self.epoch_of("diverged") is not None:
+            return "diverged"
+        return "not_grokked" if self.epoch_of("grok") is None else "grokked"
+
+
+def check_format(stored: object, path: Path) -> None:
+    """Refuse what a later release wrote, before any of it is interpreted."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this lit-grok reads versions up to "
+            f"{FORMAT_VERSION}; upgrade lit-grok to open it"
+        )

@@ -1,0 +1,135 @@
+"""A model at one epoch, in a file that stands alone and that opens without running code."""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from lit_grok.config import RunConfig
+from lit_grok.errors import DamagedFile, InputError, RunError
+from lit_grok.groups import Group
+from lit_grok.models import GroupModel, build_model
+from lit_grok.runs.atomic import write_atomic
+from lit_grok.runs.folder import RunFolder
+from lit_grok.runs.manifest import FORMAT_VERSION, check_format
+from lit_grok.split import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """`split_seed` is None for an imported model whose split is unknown."""
+
+    weights: dict[str, Tensor]
+    epoch: int
+    config: RunConfig
+    group: Group
+    split_seed: int | None
+    name: str = ""  # of the file that it was read from
+
+    @cached_property
+    def split(self) -> Split | None:
+        if self.split_seed is None:
+            return None
+        return Split.draw(self.group, self.config.train_frac, self.split_seed)
+
+    def model(self) -> GroupModel:
+        model = build_model(self.config, self.group.order)
+        model.load_state_dict(self.weights)
+        return model
+
+    def save(self, path: Path, **more: Any) -> None:
+        """`more` holds further entries, made of tensors and built-in types."""
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "state_dict": {k: w.detach().contiguous().clone() for k, w in self.weights.items()},
+            "epoch": self.epoch,
+            "config": self.config.model_dump(),
+            "table": torch.tensor(self.group.table),
+            "split_seed": self.split_seed,
+        }
+        buffer = io.BytesIO()
+        torch.save(more | stored, buffer)
+        write_atomic(path, buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.from_stored(read_checkpoint(path), path)
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any], path: Path) -> Self:
+        try:
+            config = RunConfig.parse(stored["config"])
+            group = Group.of(stored["table"].numpy(), config.group)
+            weights, epoch = stored["state_dict"], stored["epoch"]
+            return cls(weights, epoch, config, group, stored["split_seed"], path.name)
+        except (KeyError, TypeError, AttributeError, InputError) as error:
+            raise DamagedFile(f"{path} is not a lit-grok snapshot ({error!r})") from error
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Everything in a snapshot or in last.ckpt."""
+    data = io.BytesIO(path.read_bytes())
+    try:
+        # torch does not verify the archive's checksums, so a flipped bit would load as a weight.
+        if member := zipfile.ZipFile(data).testzip():
+            raise zipfile.BadZipFile(f"bad checksum in {member}")
+        data.seek(0)
+        stored = torch.load(data, map_location="cpu", weights_only=True)
+    except Exception as error:  # bad bytes can raise nearly anything in an unpickler
+        raise DamagedFile(f"{path} is damaged ({str(error).partition(chr(10))[0]})") from error
+    check_format(stored, path)
+    return stored
+
+
+def snapshots(
+    run: RunFolder, on_damage: Callable[[DamagedFile], None], *, reverse: bool = False
+) -> Iterator[Snapshot]:
+    """Every readable snapshot, one at a time by rising epoch, with last.ckpt among them."""
+
+    def read(path: Path) -> Snapshot | None:
+        try:
+            return Snapshot.load(path)
+        except DamagedFile as error:
+            on_damage(error)
+            return None
+
+    files = run.snapshot_paths()
+    last = read(run.checkpoint_path) if run.checkpoint_path.exists() else None
+    for epoch in sorted({*files, *([last.epoch] if last else [])}, reverse=reverse):
+        snapshot = read(files[epoch]) if epoch in files else None
+        if snapshot is None and last is not None and epoch == last.epoch:
+            snapshot = last
+        if snapshot is not None:
+            yield snapshot
+
+
+def open_snapshot(
+    run: RunFolder | Path | str,
+    epoch: int | None = None,
+    on_damage: Callable[[DamagedFile], None] | None = None,
+) -> Snapshot:
+    """A run's snapshot at `epoch`, or its last.
+
+    With `on_damage`, "its last" means the last that can be read.
+    """
+
+    def refuse(error: DamagedFile) -> None:
+        raise error
+
+    run = run if isinstance(run, RunFolder) else RunFolder(Path(run))
+    files = run.snapshot_paths()
+    if epoch is not None and epoch in files:
+        return Snapshot.load(files[epoch])
+    last = next(snapshots(run, on_damage or refuse, reverse=True), None)
+    if last is None:
+        raise RunError(f"{run.path} has no readable snapshot")
+    if epoch is None or epoch == last.epoch:
+        return last
+    nearest = sorted(sorted({*files, last.epoch}, key=lambda e: abs(e - epoch))[:4])
+    raise InputError(f"{run.path} has no snapshot at epoch {epoch}; the nearest are {nearest}")

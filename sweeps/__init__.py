@@ -1,0 +1,1 @@
+"""Spaces of runs, scheduled by Ray Tune."""

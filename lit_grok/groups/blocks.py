@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float, Inexact, Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from lit_grok.groups.arrays import frozen, require_close
+from lit_grok.groups.arrays import frozen
+from lit_grok.groups.projectors import isotypic_basis
 
 if TYPE_CHECKING:
     from lit_grok.groups.group import Group
@@ -80,7 +81,7 @@ def find_blocks(group: Group) -> tuple[Block, ...]:
         character = table.values[first].real[group.class_of]
         # Outside the kernel, d − Re χ(g) ≥ 1 − cos(2π/2048) = 4.7e-6.
         kernel = np.flatnonzero(dim - character < 1e-6)
-        basis = projector_basis(group, len(rows) * dim * character / group.order)
+        basis = isotypic_basis(group, len(rows) * dim * character / group.order)
         name = number + _SUFFIXES[indicator]
         blocks.append(Block(name, dim, indicator, rows, frozen(kernel), frozen(basis)))
     return tuple(blocks)
@@ -95,24 +96,3 @@ def _numbers(dims: list[int]) -> list[str]:
         counts.append(seen[dim])
     dim_width, width = len(str(max(dims))), len(str(max(counts)))
     return [f"d{d:0{dim_width}}_{k:0{width}}" for d, k in zip(dims, counts, strict=True)]
-
-
-def projector_basis(
-    group: Group, idempotent: Inexact[np.ndarray, " element"]
-) -> Inexact[np.ndarray, "element vector"]:
-    """An orthonormal basis of the image of the projector P[a, b] = idempotent(a·b⁻¹).
-
-    The Cholesky factor of a projector is orthonormal, and needs only rank-many of its columns.
-    """
-    rank = round(group.order * idempotent[group.identity].real)
-    vectors = np.zeros((rank, group.order), dtype=idempotent.dtype)
-    remaining = np.full(group.order, idempotent[group.identity].real)
-    for k in range(rank):
-        # The first large pivot, because rounding would choose among equal largest ones.
-        pivot = int((remaining > remaining.max() * np.pi / 4).argmax())
-        column = idempotent[group.table[:, group.inverse[pivot]]]
-        column = column - vectors[:k, pivot].conj() @ vectors[:k]
-        vectors[k] = column / np.sqrt(column[pivot].real)
-        remaining -= np.abs(vectors[k]) ** 2
-    require_close(vectors.conj() @ vectors.T, np.eye(rank), "an orthonormal basis")
-    return vectors.T

@@ -32,7 +32,11 @@ class CharacterTable:
 
 def character_table(group: Group, seed: int = 0) -> CharacterTable:
     """The rows are orthonormal and Σd² = n. The result does not depend on `seed`."""
-    values, spectra = _made_exact(group, _estimate(group, np.random.default_rng(seed)))
+    if len(group.classes) == group.order:
+        estimate = _by_extension(group)  # at order 2,048 the eigensolver would take 13 s
+    else:
+        estimate = _by_eigenvectors(group, np.random.default_rng(seed))
+    values, spectra = _made_exact(group, estimate)
     dims = np.rint(values[:, 0].real).astype(np.int64)
     # Integer keys, so that no rounding can reorder two rows. Putting low frequencies first makes
     # row k of a cyclic group the character g → exp(2πi·kg/n).
@@ -53,7 +57,22 @@ def character_table(group: Group, seed: int = 0) -> CharacterTable:
     return CharacterTable(frozen(values), frozen(dims), frozen(indicators), frozen(conjugate))
 
 
-def _estimate(
+def _by_extension(group: Group) -> Complex[np.ndarray, "irrep conjugacy_class"]:
+    """In an abelian group, if gᵐ is g's first power in H, each χ of H extends to ⟨H, g⟩ in m ways:
+    χ(g) is any m-th root of χ(gᵐ).
+    """
+    members, turns = np.array([group.identity]), np.zeros((1, 1))
+    for g in group.generators:
+        powers = group.powers(g)
+        m = len(powers) // np.isin(powers, members).sum()
+        roots = (turns[:, members == powers[m % len(powers)]] + np.arange(m)) / m
+        members = group.table[powers[:m, None], members].ravel()
+        turns = turns[:, None, None, :] + roots[:, :, None, None] * np.arange(m)[:, None]
+        turns = turns.reshape(len(members), -1) % 1
+    return np.exp(2j * np.pi * turns[:, np.argsort(group.class_of[members])])
+
+
+def _by_eigenvectors(
     group: Group, rng: np.random.Generator
 ) -> Complex[np.ndarray, "irrep conjugacy_class"]:
     """Characters are the eigenvectors of convolution with a generic class function f.

@@ -14,6 +14,9 @@ from lit_grok.groups.arrays import frozen
 from lit_grok.groups.axioms import as_table, check_axioms
 from lit_grok.groups.blocks import Block, find_blocks
 from lit_grok.groups.characters import CharacterTable, character_table
+from lit_grok.groups.irreps import Irrep, build_irreps
+from lit_grok.groups.lattice import Lattice, build_lattice
+from lit_grok.groups.subgroups import TooManySubgroups, generating_set
 
 
 class Group:
@@ -68,6 +71,11 @@ class Group:
             power, k = self.table[power, elements], k + 1
         return frozen(orders)
 
+    @cached_property
+    def generators(self) -> tuple[int, ...]:
+        """At most log₂ n elements whose products give all."""
+        return tuple(generating_set(self, np.arange(self.order)))
+
     def powers(self, g: int) -> Int[np.ndarray, " exponent"]:
         """g⁰, g¹, g², … up to the last before the identity returns."""
         powers = [self.identity]
@@ -77,7 +85,7 @@ class Group:
 
     def conjugates(self, elements: ArrayLike) -> Int[np.ndarray, "by element"]:
         """Row g holds g·x·g⁻¹ for each x in `elements`."""
-        return self.table[self.table[:, np.asarray(elements)], self.inverse[:, None]]
+        return self.table[self.table[:, np.asarray(elements, dtype=int)], self.inverse[:, None]]
 
     @cached_property
     def class_of(self) -> Int[np.ndarray, " element"]:
@@ -109,6 +117,26 @@ class Group:
     def block_basis(self) -> Float[np.ndarray, "element vector"]:
         """The blocks' bases side by side: an orthogonal n × n matrix."""
         return frozen(np.hstack([block.basis for block in self.blocks]))
+
+    @cached_property
+    def irreps(self) -> tuple[Irrep, ...]:
+        """In the order of the character table's rows."""
+        return build_irreps(self)
+
+    @property
+    def lattice(self) -> Lattice:
+        """All subgroups. Raises TooManySubgroups past MAX_SUBGROUPS."""
+        if isinstance(self._lattice_or_refusal, str):
+            raise TooManySubgroups(self._lattice_or_refusal)
+        return self._lattice_or_refusal
+
+    @cached_property
+    def _lattice_or_refusal(self) -> Lattice | str:
+        # A refusal is kept too, or every snapshot of a run would repeat the search.
+        try:
+            return build_lattice(self)
+        except TooManySubgroups as error:
+            return str(error)
 
 
 @lru_cache(maxsize=8)

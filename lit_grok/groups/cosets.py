@@ -85,7 +85,7 @@ def indicator_spectrum(group: Group, h: AnySubgroup) -> Float[np.ndarray, " irre
 
 
 def counting_function(group: Group, h: AnySubgroup, sigma: int) -> Int[np.ndarray, " element"]:
-    """How many of the cosets σHᵢ hold each element, over H's k conjugates. The mean is k / index."""
+    """How many cosets σHᵢ hold each element, over H's k conjugates: k / index on average."""
     elements = _elements(group, h)
     # Conjugating by all of G lists each Hᵢ once for every element of the normaliser.
     counts = np.bincount(group.conjugates(elements).ravel(), minlength=group.order)

@@ -73,7 +73,7 @@ def _one_copy(
     dim: int,
     commutant: Complex[np.ndarray, "a b"],
 ) -> Complex[np.ndarray, "element row column"]:
-    """The isotypic component holds d copies of ρ, which are the eigenspaces of `commutant` there."""
+    """The isotypic component holds d copies of ρ: the eigenspaces of `commutant` within it."""
     component = isotypic_basis(group, dim * character.conj() / group.order)
     vectors = np.linalg.eigh(component.conj().T @ (commutant @ component))[1]
     # The lowest eigenvalue lies at the spectrum's edge, where the gaps are widest.
@@ -81,4 +81,4 @@ def _one_copy(
     # The eigensolver's basis within an eigenspace differs between machines; this one does not.
     copy, rows = cholesky_basis(lambda b: copy @ copy[b].conj(), (np.abs(copy) ** 2).sum(axis=1))
     # copy[g⁻¹·x] = copy[x]·ρ(g) for every x, and d independent rows x determine ρ(g).
-    return np.linalg.inv(copy[rows]) @ copy[group.table[np.ix_(group.inverse, rows)]]
+    return np.linalg.inv(copy[rows]) @ copy[group.table[group.inverse[:, None], rows]]

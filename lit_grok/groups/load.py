@@ -15,7 +15,7 @@ def is_table_path(spec: str) -> bool:
 def load_group(spec: str, base: Path | None = None) -> Group:
     """The group with this name, or in this file (relative to `base`, else the working folder)."""
     if is_table_path(spec):
-        path = (base or Path()) / Path(spec).expanduser()
+        path = Path.home() / spec[2:] if spec.startswith("~/") else (base or Path()) / spec
         return Group.of(read_table(path), path.stem)
     name, table = named_table(spec)
     return Group.of(table, name)

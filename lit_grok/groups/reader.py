@@ -1,14 +1,169 @@
-"""Cayley tables from files."""
+"""Cayley tables as people save them: find the headers, number the elements, check the axioms."""
 
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Int
 
 from lit_grok.errors import InputError
+from lit_grok.groups.axioms import as_table, check_axioms
+from lit_grok.groups.rows import Row, is_integer, split_rows
+
+# numpy.savetxt's default format takes 105 MB at the largest order.
+MAX_FILE_BYTES = 128_000_000
 
 
-def read_table(path: Path) -> np.ndarray:
+@dataclass(frozen=True)
+class _Layout:
+    """An n × n body, with the labels above it and to its left where the file has them."""
+
+    body: list[Row]
+    top: list[str] | None = None
+    side: list[str] | None = None
+
+
+def read_table(path: Path) -> Int[np.ndarray, "a b"]:
+    """The group's table, numbered from 0. A message speaks in the file's own lines and labels."""
     try:
-        return np.loadtxt(path, delimiter=",", dtype=np.int64, ndmin=2)
-    except (OSError, ValueError) as error:
+        return parse_table(_read_text(path))
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def parse_table(text: str) -> Int[np.ndarray, "a b"]:
+    """Elements called 0 … n − 1 or 1 … n keep that order; other names take the header's."""
+    layout = _layout(split_rows(text))
+    elements, row_labels, column_labels = _labelling(layout)
+    number = {label: g for g, label in enumerate(elements)}
+    table = np.empty((len(elements), len(elements)), dtype=np.int64)
+    columns = np.array([number[label] for label in column_labels])
+    for label, (line, cells) in zip(row_labels, layout.body, strict=True):
+        try:
+            table[number[label], columns] = [number[cell] for cell in cells]
+        except KeyError as error:
+            cell = error.args[0]
+            raise InputError(
+                f"line {line} (row {label}, column {column_labels[cells.index(cell)]}) "
+                f"{f'holds {cell[:40]!r}' if cell else 'is empty'}, but the elements are "
+                f"{_some(elements)}"
+            ) from None
+    table = as_table(table)
+    try:
+        check_axioms(table, elements)
+    except InputError as error:
+        counted = f" (rows and columns count from {elements[0]})"
+        raise InputError(f"{error}{'' if layout.top and layout.side else counted}") from None
+    return table
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size <= MAX_FILE_BYTES:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
+            if len(text) <= MAX_FILE_BYTES:
+                return text
+    except OSError as error:
+        raise InputError(f"cannot read this Cayley table: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError("this is not UTF-8 text; save the table as CSV in UTF-8") from None
+    raise InputError(f"the file is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+
+
+def _layout(rows: list[Row]) -> _Layout:
+    if len(rows) < 2:
+        raise InputError(
+            "found no Cayley table: expected two or more lines, where row a, column b holds a·b, "
+            "with commas, semicolons, tabs or spaces between cells"
+        )
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    first, height = rows[0].cells, len(rows)
+    no_corner = len(first) == width - 1 and height == width > 2
+    for line, cells in rows[no_corner:]:
+        if len(cells) != width:
+            raise InputError(
+                f"line {line} has {len(cells)} cells, but most rows have {width}; look for a "
+                "missing or extra cell, or a name that holds the separator and needs quotes"
+            )
+
+    if height == width:
+        inner = [Row(line, cells[1:]) for line, cells in rows[1:]]
+        if no_corner or (width > 2 and _has_corner(rows[0], inner)):
+            return _Layout(inner, first[1 - width :], [row.cells[0] for row in rows[1:]])
+        return _Layout(rows)
+    # With one header only, the count of elements tells it from a table that lost a row or column.
+    if height == width + 1 and _count_elements(rows[1:]) <= width:
+        return _Layout(rows[1:], top=first)
+    body = [Row(line, cells[1:]) for line, cells in rows]
+    if width == height + 1 and _count_elements(body) <= height:
+        return _Layout(body, side=[row.cells[0] for row in rows])
+    raise InputError(
+        f"lines {rows[0].line} to {rows[-1].line} hold {height} rows of {width} cells, but a "
+        "Cayley table is square; look for a missing or extra row or column"
+    )
+
+
+def _has_corner(first: Row, inner: list[Row]) -> bool:
+    """Without its first row and column a group's table still holds every element."""
+    corner, *top = first.cells
+    held = {cell for row in inner for cell in row.cells}
+    if held != set(top) or len(held) < len(top):
+        return corner not in held and not is_integer(corner) and _count_elements(inner) <= len(top)
+    if is_integer(corner) and corner not in held:
+        raise InputError(
+            f"the first cell, {corner} on line {first.line}, occurs nowhere else. If that line is "
+            "a header, leave its corner empty; otherwise this is not a group, since every row "
+            f"must hold {corner}"
+        )
+    return True
+
+
+def _count_elements(body: list[Row]) -> int:
+    """Cells that recur, so that one misspelt cell is reported as such and not as a wrong shape."""
+    return sum(count > 1 for count in Counter(c for row in body for c in row.cells).values())
+
+
+def _labelling(layout: _Layout) -> tuple[list[str], list[str], list[str]]:
+    """The elements in their order, and which of them each row and each column stands for."""
+    n = len(layout.body)
+    counts = Counter(cell for row in layout.body for cell in row.cells)
+    from_0, from_1 = [str(g) for g in range(n)], [str(g + 1) for g in range(n)]
+    numbers = from_1 if counts[str(n)] > counts["0"] else from_0
+    top, side = layout.top or layout.side or numbers, layout.side or layout.top or numbers
+    numbered = 2 * sum(counts[g] for g in numbers) > n * n
+    if not (layout.top or layout.side or numbered):
+        raise InputError(
+            f"the cells ({_some(list(counts))}) are not the numbers 0 to {n - 1} or 1 to {n}; "
+            "add a header row and column that name the elements"
+        )
+    if top in (from_0, from_1) and side in (from_0, from_1):
+        return numbers, numbers, numbers  # pandas counts from 0 whatever the cells do
+
+    for header, labels in (("row", layout.top), ("column", layout.side)):
+        for label, count in Counter(labels).items():
+            if count > 1:
+                raise InputError(f"the header {header} has {label!r} {count} times, not once")
+    if set(top) != set(side):
+        raise InputError(
+            f"the header row has {_some([g for g in top if g not in side])} where the header "
+            f"column has {_some([g for g in side if g not in top])}; both must name every element"
+        )
+    if set(top) in (set(from_0), set(from_1)):
+        if not (layout.top and layout.side):
+            raise InputError(
+                f"the table has an extra {'row' if layout.top else 'column'}, or its one header "
+                f"({_some(top)}) is out of order; give both a header row and column, or neither"
+            )
+        return sorted(top, key=int), side, top
+    if numbered and not any(map(is_integer, top)):
+        # The headers are names, and the cells are positions in the header row.
+        position = dict(zip(top, numbers, strict=True))
+        return numbers, [position[label] for label in side], numbers
+    return top, side, top
+
+
+def _some(labels: list[str]) -> str:
+    shown = [label[:40] if label.isprintable() else repr(label[:40]) for label in labels]
+    return ", ".join(shown if len(shown) <= 8 else [*shown[:5], "…", shown[-1]])

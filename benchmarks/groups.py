@@ -1,0 +1,47 @@
+"""CPU seconds for each stage of a group's analysis, on one thread.
+
+Usage: python -m benchmarks.groups [NAME...]
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+NAMES = ["D52", "Heis5", "S5", "S6", "D1024", "C2048", "C2^11", "C43:C42@3"]
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def main() -> None:
+    # BLAS reads these when NumPy is first imported.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    from cpuinfo import get_cpu_info
+
+    from lit_grok.groups import TooManySubgroups, load_group
+
+    print(get_cpu_info().get("brand_raw", "unknown CPU"), end="\n\n")
+    print(
+        "| Group | Order | Table | Blocks | Irreps | Lattice | Subgroups |\n" + "| --- " * 7 + "|"
+    )
+    for name in sys.argv[1:] or NAMES:
+        seconds = [cpu_seconds(partial(load_group, name))]
+        group = load_group(name)
+        seconds += [cpu_seconds(partial(getattr, group, stage)) for stage in ("blocks", "irreps")]
+        start = time.process_time()
+        try:
+            subgroups = f"{len(group.lattice.subgroups):,}"
+        except TooManySubgroups:
+            subgroups = "too many"
+        seconds.append(time.process_time() - start)
+        cells = [group.name, f"{group.order:,}", *(f"{s:.2f}" for s in seconds), subgroups]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

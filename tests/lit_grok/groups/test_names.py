@@ -1,0 +1,120 @@
+import re
+from itertools import permutations, product
+
+import numpy as np
+import pytest
+
+from lit_grok.errors import InputError
+from lit_grok.groups import is_table_path, load_group
+
+# Stored runs are identified by these tables. A change here orphans them.
+DIGESTS = {
+    "C113": "500714a94310edb0",
+    "D52": "48958df7e4f973bc",
+    "Dic26": "4015a9e8b2958052",
+    "Q8": "8e22e58cdfd461b9",
+    "S5": "1cc1b58c6d6c717e",
+    "A5": "eda409cc773f0dd4",
+    "Heis5": "7653d6b1d92b7a88",
+    "C25:C5@6": "e46379d1bdde00bd",
+    "Q8xD7": "c38111e6b4d63410",
+    "C2^3": "0c36cc322607a32c",
+}
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_named_tables_never_change(name):
+    assert load_group(name).digest.startswith(DIGESTS[name])
+
+
+def table_of(elements, multiply):
+    return [[elements.index(multiply(a, b)) for b in elements] for a in elements]
+
+
+def test_permutations_are_lexicographic_and_compose_as_functions():
+    expected = table_of(list(permutations(range(4))), lambda a, b: tuple(a[i] for i in b))
+    assert load_group("S4").table.tolist() == expected
+
+
+def test_dihedral_elements_are_rotations_then_reflections():
+    maps = [(sign, shift) for sign in (1, -1) for shift in range(5)]  # x → sign·x + shift
+    expected = table_of(maps, lambda a, b: (a[0] * b[0], (a[0] * b[1] + a[1]) % 5))
+    assert load_group("D5").table.tolist() == expected
+
+
+def test_heisenberg_elements_are_unitriangular_matrices():
+    matrices = [[[1, a, c], [0, 1, b], [0, 0, 1]] for a, b, c in product(range(3), repeat=3)]
+    expected = table_of(matrices, lambda a, b: (np.array(a) @ b % 3).tolist())
+    assert load_group("Heis3").table.tolist() == expected
+
+
+def test_the_semidirect_generator_acts_as_the_stated_power():
+    assert load_group("C25:C5@6").conjugates([1])[25, 0] == 6
+
+
+@pytest.mark.parametrize(
+    ("spec", "name"),
+    [
+        ("dih(104)", "D52"),
+        ("DIC (104)", "Dic26"),
+        ("q8 X d7", "Q8xD7"),
+        ("Q8×D7", "Q8xD7"),
+        ("heis 5", "Heis5"),
+        ("c25 : c5 @ 31", "C25:C5@6"),
+        ("c7:c2@-1", "C7:C2@6"),
+        ("c2^3 x s3", "C2^3xS3"),
+        ("C007", "C7"),
+    ],
+)
+def test_spellings_give_the_canonical_name(spec, name):
+    assert load_group(spec).name == name
+    assert load_group(spec).digest == load_group(name).digest
+
+
+@pytest.mark.parametrize(
+    ("spec", "order"),
+    [("C1", 1), ("S1", 1), ("A2", 1), ("A3", 3), ("D1", 2), ("Dic1", 4), ("C1^999999999", 1)],
+)
+def test_the_smallest_members_of_each_family(spec, order):
+    group = load_group(spec)
+    assert group.order == len(group.irreps) == group.lattice.classes[-1].order == order
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        *[
+            (spec, "largest accepted order is 2,048")
+            for spec in (
+                *("S12", "A7", "C2049", "C1000000000", "S999999999", "C2^999999999", "S6xC3"),
+                "C999999999:C999999999@2",
+            )
+        ],
+        ("C" + "9" * 5000, "at most 200 characters"),
+        ("Z113", "did you mean C113?"),
+        ("Hies5", "did you mean Heis5?"),
+        ("D_52", "did you mean D52?"),
+        ("Dih104", "D104 (order 208) or Dih(104) (order 104)"),
+        ("monster", "Accepted forms"),
+        ("", "Accepted forms"),
+        ("C2x", "Accepted forms"),
+        ("C0", "1 or more"),
+        ("Q12", "Q8, Q16"),
+        ("Dic(10)", "multiple of 4"),
+        ("C7:C3@3", "r can be 1, 2, 4"),
+        ("C7:C3", "r can be 1, 2, 4"),
+    ],
+)
+def test_a_bad_name_says_what_would_be_right(spec, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_group(spec)
+
+
+def test_a_path_is_relative_to_the_base_and_else_to_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "C5.csv").write_text("0,1\n1,0\n")
+    assert is_table_path("C5.csv") and is_table_path("tables/mine")
+    assert not is_table_path("C25:C5@6")
+    group = load_group("C5.csv", tmp_path)
+    assert (group.name, group.order) == ("C5", 2)
+    monkeypatch.chdir(tmp_path)
+    assert load_group("C5.csv") is group

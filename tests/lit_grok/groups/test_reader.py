@@ -1,0 +1,164 @@
+import re
+import textwrap
+from itertools import product
+
+import numpy as np
+import pytest
+
+from lit_grok.errors import InputError
+from lit_grok.groups import load_group
+from lit_grok.groups.reader import MAX_FILE_BYTES, parse_table, read_table
+
+# S3 with its identity at 3: a transposed, shifted or sorted reading would give another table.
+S3 = np.array(
+    [
+        [3, 5, 4, 0, 2, 1],
+        [2, 4, 5, 1, 3, 0],
+        [1, 0, 3, 2, 5, 4],
+        [0, 1, 2, 3, 4, 5],
+        [5, 3, 0, 4, 1, 2],
+        [4, 2, 1, 5, 0, 3],
+    ]
+)
+C2 = np.array([[1, 0], [0, 1]])
+LABELS = {
+    "from 0": list("012345"),
+    "from 1": list("123456"),
+    "decimal": [f"{g}.0" for g in range(6)],
+    "savetxt": [f"{g:.18e}" for g in range(6)],
+    "letters": ["s", "r", "t", "e", "q", "p"],
+    "units": ["7", "5", "11", "1", "13", "17"],
+    "cycles": ['"(1,2)"', '"(1,2,3)"', '"(1,3)"', '"()"', '"(1,3,2)"', '"(2,3)"'],
+    "matrices": [f'"[[{g}, 0], [0, 1]]"' for g in (5, 4, 3, 2, 1, 0)],
+}
+NUMBERS = ["from 0", "from 1", "decimal", "savetxt"]
+
+
+def grid(table, labels, header, corner="*"):
+    labels = labels[: len(table)]
+    rows = [[labels[g] for g in row] for row in table]
+    if header in ("side", "both", "no corner"):
+        rows = [[label, *row] for label, row in zip(labels, rows, strict=True)]
+    if header in ("top", "both", "no corner"):
+        rows.insert(0, [corner, *labels] if header == "both" else labels)
+    return rows
+
+
+def text(rows, separator=","):
+    return "".join(separator.join(map(str, row)) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("labels", LABELS)
+@pytest.mark.parametrize("header", ["none", "top", "side", "both", "no corner"])
+def test_every_labelling_header_and_separator_gives_one_table(labels, header):
+    for separator, title in product([",", ", ", ";", "\t", " ", "   "], ["", "My group, S3\n\n"]):
+        content = title + text(grid(S3, LABELS[labels], header), separator)
+        if header == "none" and labels not in NUMBERS:
+            with pytest.raises(InputError, match="add a header row and column"):
+                parse_table(content)
+        else:
+            assert np.array_equal(parse_table(content), S3), content
+
+
+@pytest.mark.parametrize("header", ["none", "top", "side", "both", "no corner"])
+@pytest.mark.parametrize("labels", NUMBERS)
+def test_the_smallest_table(labels, header):
+    assert np.array_equal(parse_table(text(grid(C2, LABELS[labels], header))), C2)
+
+
+LETTERS = grid(S3, LABELS["letters"], "both")
+GAP = str((S3 + 1).tolist()).replace("[", "[ ").replace("]", " ]")
+FORMS = {
+    "GAP": f"gap> MultiplicationTable(G);\n{textwrap.fill(GAP, 30)}\n",
+    "GAP assignment": f"T := {GAP};;",
+    "GAP range": GAP.replace("1, 2, 3, 4, 5, 6", "1 .. 6"),
+    "NumPy print": str(S3.astype(float)),
+    "NumPy repr": repr(S3),
+    "Sage matrix": "".join(f"{row}\n" for row in S3),
+    "Sage table": "*  s r t e q p\n +------------\n"
+    + "".join(f"{row[0]}| {' '.join(row[1:])}\n" for row in LETTERS[1:]),
+    "Sage cycles": text(grid(S3, LABELS["cycles"], "both"), " ").replace('"', ""),
+    "Markdown": text([["", *row, ""] for row in [LETTERS[0], ["---"] * 7, *LETTERS[1:]]], "|"),
+    "pandas": text([["", *range(6)], *([g, *row] for g, row in enumerate(S3))]),
+    "pandas, cells from 1": text([["", *range(6)], *([g, *row] for g, row in enumerate(S3 + 1))]),
+    "R": text([['""', *(f'"V{g}"' for g in "123456")], *([g + 1, *r] for g, r in enumerate(S3))]),
+    "corner 0": text(grid(S3, LABELS["from 0"], "both", corner="0")),
+    "corner like an element": text(grid(S3, LABELS["letters"], "both", corner="t")),
+    "names over numbers": text([LETTERS[0], *([n, *r] for n, r in zip("srteqp", S3, strict=True))]),
+    "rows sorted": text([LETTERS[0], *sorted(LETTERS[1:])]),
+    "numbers out of order": text(
+        [["", *range(5, -1, -1)], *([g, *S3[g, ::-1]] for g in (3, 0, 1, 2, 5, 4))]
+    ),
+    "decimal commas": text([[f"{g},0" for g in row] for row in S3], ";"),
+    "spreadsheet margins": "Title,,,,\n,,,,\n" + text([["", *row, "", ""] for row in LETTERS]),
+    "comments": f"# order 6\n6\n{text(S3, ' ')}\nmade by hand\n",
+    "BOM and CRLF": "\ufeff" + text(S3).replace("\n", "\r\n\r\n"),
+    "CR": text(S3).replace("\n", "\r"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_programs_write_them(form, tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_bytes(FORMS[form].encode())
+    assert np.array_equal(read_table(path), S3)
+
+
+def changed(rows, a, b, cell):
+    rows = [list(row) for row in rows]
+    rows[a][b] = cell
+    return text(rows)
+
+
+REFUSALS = {
+    "row r holds q twice, in columns s and r": changed(LETTERS, 2, 1, "q"),
+    "row 2 holds 5 twice, in columns 1 and 2": changed(S3 + 1, 1, 0, 5),
+    "(rows and columns count from 1)": changed(S3 + 1, 1, 0, 5),
+    "a = x, b = x, c = y do not associate": "*,x,y,z\nx,x,z,y\ny,y,x,z\nz,z,y,x\n",
+    "line 3 (row r, column t) holds 'w'": changed(LETTERS, 2, 3, "w"),
+    "line 1 (row 0, column 0) holds 'x'": changed(S3, 0, 0, "x"),
+    "line 3 (row 2, column 1) is empty": changed(S3, 2, 1, ""),
+    "holds '2.5', but the elements are 0, 1, 2, 3, 4, 5": changed(S3, 2, 1, 2.5),
+    "line 3 has 5 cells, but most rows have 6": changed(S3, 2, 5, ""),
+    "the header row has 's' 2 times": changed(LETTERS, 0, 2, "s"),
+    "the header row has R where the header column has r": changed(LETTERS, 0, 2, "R"),
+    "5 rows of 6 cells": text(S3[:-1]),
+    "6 rows of 5 cells": text(S3[:, 1:]),
+    "an extra row": text([S3[0], *S3]),
+    "leave its corner empty": "0,1,2\n1,1,2\n2,2,1\n",  # C2 under a header, or a monoid
+    "row 0 holds 0 twice": text(np.outer(range(6), range(6)) % 6),
+    "found no Cayley table": "",
+    "expected two or more lines": "0,1\n",
+    "line 1 has 3,000 cells": text([range(3000)]),
+    "largest accepted order is 2,048": "0,1\n" * 3000,
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_refusal_names_the_cause_in_the_files_own_terms(message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse_table(REFUSALS[message])
+
+
+@pytest.mark.parametrize("name", ["C2", "C3", "C2xC2", "C5"])
+@pytest.mark.parametrize(("labels", "header"), [("from 0", "none"), ("from 1", "both")])
+def test_no_one_wrong_cell_or_lost_row_gives_another_group(name, labels, header):
+    table = load_group(name).table
+    rows = grid(table, LABELS[labels], header)
+    damaged = [text(rows[:a] + rows[a + 1 :]) for a in range(len(rows))]
+    for a, b, cell in product(range(len(rows)), range(len(rows)), ["", "x", *"0123456"]):
+        damaged.append(changed(rows, a, b, cell))
+    for content in damaged:
+        try:
+            assert np.array_equal(parse_table(content), table), content
+        except InputError:
+            continue
+
+
+def test_files_that_cannot_be_read_are_named(tmp_path):
+    (tmp_path / "wide.csv").write_text(text(S3), encoding="utf-16")
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    for name, cause in {"wide": "UTF-8", "huge": "128 MB", "absent": "No such file"}.items():
+        with pytest.raises(InputError, match=f"{name}.csv: .*{cause}"):
+            load_group(f"{name}.csv", tmp_path)

@@ -1,6 +1,6 @@
 """Isotypic energy: the share ‖P W‖² / ‖W‖² of a weight that lies in each block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
@@ -8,19 +8,22 @@ from torch import Tensor
 
 from lit_grok.fast.factored import operand_tables
 from lit_grok.groups import Group, block_energy
+from lit_grok.instruments.result import NOT_FINITE
 from lit_grok.models import Weights
 
 
 @dataclass(frozen=True)
 class Energy:
-    """Shares in the order of `group.blocks`. They sum to 1, and are None for a weight of zeros.
+    """Shares in the order of `group.blocks`. They sum to 1.
 
-    For `mlp2`, `embed` is the left side's. The other models have no `embed_right`.
+    For `mlp2`, `embed` is the left side's. The other models have no `embed_right`. A weight that is
+    all zero or not finite has None, and `undefined` says which.
     """
 
     embed: Float[np.ndarray, "block"] | None
     unembed: Float[np.ndarray, "block"] | None
     embed_right: Float[np.ndarray, "block"] | None = None
+    undefined: dict[str, str] = field(default_factory=dict)
 
 
 def element_rows(weights: Weights) -> dict[str, Float[Tensor, "element width"]]:
@@ -34,8 +37,13 @@ def element_rows(weights: Weights) -> dict[str, Float[Tensor, "element width"]]:
 
 def energy(group: Group, weights: Weights) -> Energy:
     """Random weights give each block about its baseline, block_dim / n."""
-    shares = {}
+    shares, undefined = {}, {}
     for side, rows in element_rows(weights).items():
         x = rows.detach().cpu().double().numpy()
-        shares[side] = block_energy(group, x) if x.any() else None
-    return Energy(**shares)
+        if not np.isfinite(x).all():
+            undefined[side] = NOT_FINITE
+        elif not x.any():
+            undefined[side] = "the weight is all zero, so its energy is 0/0"
+        else:
+            shares[side] = block_energy(group, x)
+    return Energy(shares.get("embed"), shares.get("unembed"), shares.get("embed_right"), undefined)

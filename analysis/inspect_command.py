@@ -1,0 +1,69 @@
+"""`inspect`: every instrument on one snapshot."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis.inspect_results import PARTS, inspection
+from analysis.inspect_text import print_inspection
+from lit_grok.command import tell
+from lit_grok.errors import DamagedFile, InputError, unknown
+from lit_grok.instruments.result import Item
+from lit_grok.runs.folder import RunFolder, runs_in
+from lit_grok.runs.snapshot import open_snapshot
+
+PROGRESS_SECONDS = 3.0
+
+
+def inspect_run(run: Path, epoch: int | None, only: str | None, as_json: bool) -> int:
+    """Returns the exit status: 1 if a damaged file made it take an earlier snapshot."""
+    parts, folder = _parts(only), _run_folder(run)
+    folder.manifest()  # a newer format is refused before any snapshot is read
+    damaged: list[DamagedFile] = []
+
+    def on_damage(error: DamagedFile) -> None:
+        damaged.append(error)
+        tell(f"error: {error}")
+
+    snapshot = open_snapshot(folder, epoch, on_damage)
+    found = inspection(folder, snapshot, parts, track=Progress())
+    if as_json:
+        print(json.dumps(found, allow_nan=False))
+    else:
+        print_inspection(found)
+    return 1 if damaged else 0
+
+
+class Progress:
+    """A line on standard error every few seconds, so that quick work stays silent."""
+
+    def __init__(self) -> None:
+        self.told = time.monotonic()
+
+    def __call__(self, items: Sequence[Item], description: str) -> Iterator[Item]:
+        for number, item in enumerate(items, start=1):
+            if time.monotonic() - self.told >= PROGRESS_SECONDS:
+                name = f" ({item})" if isinstance(item, str) else ""
+                tell(f"{description}: {number} of {len(items)}{name}")
+                self.told = time.monotonic()
+            yield item
+
+
+def _parts(only: str | None) -> list[str]:
+    parts = list(PARTS) if only is None else [part.strip().lower() for part in only.split(",")]
+    for part in parts:
+        if part not in PARTS:
+            raise InputError(f"--only: {unknown('part', part, PARTS)}")
+    return parts
+
+
+def _run_folder(path: Path) -> RunFolder:
+    if not path.is_dir():
+        hint = "; `import` makes one from a weights file" if path.suffix in (".pt", ".npz") else ""
+        raise InputError(f"{path} is not a folder; give a run's folder{hint}")
+    if RunFolder(path).manifest_path.exists():
+        return RunFolder(path)
+    if runs := runs_in(path):
+        raise InputError(f"{path} is a sweep; give one of its runs, such as {runs[0].path}")
+    raise InputError(f"{path} is not a run's folder: it has no manifest.json")

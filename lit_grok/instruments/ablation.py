@@ -1,0 +1,55 @@
+"""Causal tests on blocks: take some out of the embedding, and score what is left."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_grok.groups import Block, Group
+from lit_grok.instruments.forward import Score, held_out, on_cpu, score
+from lit_grok.instruments.result import Track, silently
+from lit_grok.models import Weights
+from lit_grok.split import Split
+
+NO_BLOCK = "no block is in this set"
+NO_SPLIT = "the model's split into training and test pairs is unknown"
+
+
+def without_blocks(group: Group, weights: Weights, blocks: Sequence[Block]) -> dict[str, Tensor]:
+    """A copy in which each embedding W is W − P W. The transformer's `=` row is untouched."""
+    changed = on_cpu(weights)
+    basis = torch.from_numpy(np.hstack([np.empty((group.order, 0)), *(b.basis for b in blocks)]))
+    for name in changed.keys() & {"W_E", "W_E_left", "W_E_right"}:
+        rows = changed[name][: group.order].double()
+        changed[name][: group.order] = rows - basis @ (basis.T @ rows)
+    return changed
+
+
+def ablated_scores(
+    group: Group, weights: Weights, split: Split | None, track: Track = silently
+) -> list[Score]:
+    """For each block, the score on the held-out pairs without it."""
+    pairs = held_out(group, split)
+    blocks = track(group.blocks, "ablating blocks")
+    return [score(group, without_blocks(group, weights, [block]), pairs) for block in blocks]
+
+
+def restricted(
+    group: Group, weights: Weights, split: Split | None, blocks: Sequence[Block]
+) -> Score:
+    """The score on the held-out pairs with only `blocks` left in the embedding."""
+    if not blocks:
+        return Score.lacking(NO_BLOCK)
+    names = {block.name for block in blocks}
+    others = [block for block in group.blocks if block.name not in names]
+    return score(group, without_blocks(group, weights, others), held_out(group, split))
+
+
+def excluded(group: Group, weights: Weights, split: Split | None, blocks: Sequence[Block]) -> Score:
+    """The score on the training pairs without `blocks`: what memory alone can do."""
+    if split is None:
+        return Score.lacking(NO_SPLIT)
+    if not blocks:
+        return Score.lacking(NO_BLOCK)
+    return score(group, without_blocks(group, weights, blocks), split.train)

@@ -1,0 +1,105 @@
+"""Does the model need the directions that tell cosets apart, more than any others like them?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lit_grok.groups import SubgroupClass
+from lit_grok.instruments.readout import TARGETS, Readout, Target, cosets_for
+from lit_grok.instruments.result import NOT_FINITE, Result, Track, silently
+
+# A direction whose deviation is under this share of the features' length is float32's rounding.
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Damage(Result):
+    """The model's answers once a span of dimension `rank` is projected out.
+
+    The errors are shares of all pairs: wrong within the coset of a·b, and in another coset.
+    """
+
+    rank: int | None
+    loss: float | None
+    within_error: float | None
+    across_error: float | None
+
+
+@dataclass(frozen=True)
+class CosetAblation:
+    """`coset` removes the span of the coset means, and `control` that of a shuffled partition."""
+
+    subgroup: str
+    target: Target
+    intact: Damage
+    coset: Damage
+    control: Damage
+
+
+def coset_ablations(
+    readout: Readout,
+    classes: Sequence[SubgroupClass],
+    targets: Sequence[Target] = TARGETS,
+    seed: int = 0,
+    track: Track = silently,
+) -> list[CosetAblation]:
+    """One for each class's representative and each target."""
+    jobs = list(product(classes, targets))
+    if not (readout.features.isfinite().all() and readout.unembed.isfinite().all()):
+        lost = Damage.lacking(NOT_FINITE)
+        return [CosetAblation(c.name, target, lost, lost, lost) for c, target in jobs]
+    features, answers = readout.features.double(), readout.elements("ab")
+    # Dead neurons add to the width but not to the space that the features vary in.
+    room = len(_directions(features - features.mean(0), features))
+
+    def answer_without(span: Float[Tensor, "rank width"]) -> tuple[int, float, np.ndarray]:
+        unembed = readout.unembed.double()
+        logits = readout.features @ (unembed - span.T @ (span @ unembed)).float()
+        losses = cross_entropy(logits, torch.from_numpy(answers), reduction="none")
+        return len(span), float(losses.double().mean()), logits.numpy().argmax(1)
+
+    def damage(answered: tuple[int, float, np.ndarray], cosets: np.ndarray) -> Damage:
+        rank, loss, predicted = answered
+        if not np.isfinite(loss):
+            return Damage.lacking(NOT_FINITE)
+        if 0 < room <= rank:
+            return Damage.lacking(f"the span fills the space of {room} dimensions", rank=rank)
+        across = cosets[predicted] != cosets[answers]
+        within = (predicted != answers) & ~across
+        return Damage(rank, loss, float(within.mean()), float(across.mean()))
+
+    @cache
+    def control(index: int) -> tuple[int, float, np.ndarray]:
+        return answer_without(span_of_means(features, readout.shuffled(index, seed)))
+
+    intact, results = answer_without(features[:0]), []
+    for c, target in track(jobs, "ablating cosets"):
+        cosets = cosets_for(readout.group, c.representative, target)
+        ablated = answer_without(span_of_means(features, cosets[readout.elements(target)]))
+        damages = (damage(answered, cosets) for answered in (intact, ablated, control(c.index)))
+        results.append(CosetAblation(c.name, target, *damages))
+    return results
+
+
+def span_of_means(
+    features: Float[Tensor, "pair width"], labels: Int[np.ndarray, " pair"]
+) -> Float[Tensor, "rank width"]:
+    """Orthonormal rows that span each label's mean, taken relative to the overall mean."""
+    x, index = features.double(), torch.from_numpy(np.unique(labels, return_inverse=True)[1])
+    counts = index.bincount()
+    sums = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x)
+    return _directions(sums / counts[:, None] - x.mean(0), x)
+
+
+def _directions(
+    offsets: Float[Tensor, "row width"], features: Float[Tensor, "pair width"]
+) -> Float[Tensor, "rank width"]:
+    _, values, directions = torch.linalg.svd(offsets / len(offsets) ** 0.5, full_matrices=False)
+    return directions[values > ROUNDING * features.norm() / len(features) ** 0.5]

@@ -1,0 +1,68 @@
+"""Edits to an MLP that a coset circuit predicts it will, or will not, survive (Stander et al.)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lit_grok.fast.factored import operand_tables
+from lit_grok.groups import Group
+from lit_grok.instruments.forward import held_out, on_cpu, score_logits
+from lit_grok.instruments.result import Result, because
+from lit_grok.models import Weights
+from lit_grok.split import Split
+
+
+@dataclass(frozen=True)
+class Interventions(Result):
+    """Accuracy on the held-out pairs after each edit.
+
+    The noise is normal, with 0.1 and 1 times the deviation of each neuron's own pre-activation.
+    """
+
+    intact: float | None
+    swap_embeddings: float | None
+    negate_left: float | None
+    negate_right: float | None
+    negate_both: float | None
+    absolute_value: float | None
+    small_noise: float | None
+    large_noise: float | None
+
+
+def interventions(
+    group: Group, weights: Weights, split: Split | None, seed: int = 0
+) -> Interventions:
+    if "W_pos" in weights:
+        return Interventions.lacking("the interventions are defined for the MLPs only")
+    w, pairs = on_cpu(weights), held_out(group, split)
+    left, right = operand_tables(w)
+    deviation = (left.var(0, correction=0) + right.var(0, correction=0)).sqrt()
+    generator = torch.Generator().manual_seed(seed)
+
+    def accuracy(u: Tensor, v: Tensor, act: Callable[[Tensor], Tensor] = torch.relu) -> float:
+        found = score_logits(group, lambda a, b: act(u[a] + v[b]) @ w["W_U"], pairs)
+        return found.carried("accuracy")
+
+    def with_noise(size: float) -> float:
+        def act(pre: Tensor) -> Tensor:
+            return (pre + size * deviation * torch.randn(pre.shape, generator=generator)).relu()
+
+        return accuracy(left, right, act)
+
+    if "W_E" in w:
+        swapped = because("both operands share one embedding")
+    else:
+        other_way = w | {"W_E_left": w["W_E_right"], "W_E_right": w["W_E_left"]}
+        swapped = accuracy(*operand_tables(other_way))
+    return Interventions(
+        intact=accuracy(left, right),
+        swap_embeddings=swapped,
+        negate_left=accuracy(-left, right),
+        negate_right=accuracy(left, -right),
+        negate_both=accuracy(-left, -right),
+        absolute_value=accuracy(left, right, torch.abs),
+        small_noise=with_noise(0.1),
+        large_noise=with_noise(1.0),
+    )

@@ -1,0 +1,124 @@
+"""A census of a model's neurons: by block, by class of subgroup, and as coset circuits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from lit_grok.groups import Group, SubgroupClass, TooManySubgroups
+from lit_grok.instruments.circuits import (
+    Circuit,
+    UnembeddingCorrelation,
+    coset_circuits,
+    unembedding_correlation,
+)
+from lit_grok.instruments.neuron_inputs import NeuronInputs, neuron_inputs
+from lit_grok.instruments.neuron_sides import Side, sides
+from lit_grok.instruments.probes import block_spectrum
+from lit_grok.instruments.result import NOT_FINITE, Result
+from lit_grok.models import Weights
+
+
+@dataclass(frozen=True)
+class Neuron:
+    """A live neuron's inputs from a (`left`) and from b (`right`)."""
+
+    neuron: int
+    left: Side
+    right: Side
+
+
+@dataclass(frozen=True)
+class BlockCount:
+    """The neurons with both sides in one block, and the mean share of a side that it holds."""
+
+    name: str
+    count: int
+    share: float
+
+
+@dataclass(frozen=True)
+class SubgroupCount:
+    """The neurons with both sides in one class of subgroups.
+
+    `kernel_only_count` of them are so marked on both sides, and `kernel_only` says that all are.
+    `spectrum` gives the blocks in which the indicator of one of its cosets lies.
+    """
+
+    order: int
+    name: str
+    normal: bool
+    count: int
+    kernel_only: bool
+    kernel_only_count: int
+    spectrum: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Neurons(Result):
+    """The counts hold no empty rows. With `unassigned`, those of `by_subgroup` add up to `live`.
+
+    A dead neuron has no block and no subgroup: it is listed in `dead`, and nowhere else.
+    """
+
+    total: int | None
+    live: int | None
+    dead: list[int] | None
+    by_block: list[BlockCount] | None
+    by_subgroup: list[SubgroupCount] | None
+    unassigned: int | None
+    each: list[Neuron] | None
+    circuits: list[Circuit] | None
+    unembedding: UnembeddingCorrelation | None
+
+
+def neurons(group: Group, weights: Weights) -> Neurons:
+    inputs = neuron_inputs(group, weights)
+    return Neurons.lacking(NOT_FINITE) if inputs is None else census(group, inputs)
+
+
+def census(group: Group, inputs: NeuronInputs) -> Neurons:
+    left, right = sides(group, inputs.left, "a"), sides(group, inputs.right, "b")
+    each = [Neuron(*found) for found in zip(inputs.indices.tolist(), left, right, strict=True)]
+    known: dict[str, Any] = {
+        "total": inputs.total,
+        "live": len(each),
+        "dead": sorted(set(range(inputs.total)) - {neuron.neuron for neuron in each}),
+        "by_block": _by_block(group, each),
+        "each": each,
+    }
+    try:
+        by_subgroup = _by_subgroup(group, group.lattice.classes, each)
+    except TooManySubgroups as error:
+        return Neurons.lacking(str(error), **known)
+    circuits = coset_circuits(group, inputs, left, right)
+    return Neurons(
+        **known,
+        by_subgroup=by_subgroup,
+        unassigned=len(each) - sum(row.count for row in by_subgroup),
+        circuits=circuits,
+        unembedding=unembedding_correlation(inputs, circuits),
+    )
+
+
+def _by_block(group: Group, each: Sequence[Neuron]) -> list[BlockCount]:
+    rows = []
+    for block in group.blocks:
+        if members := [x for x in each if x.left.block == x.right.block == block.name]:
+            shares = [side.share for x in members for side in (x.left, x.right) if side.share]
+            rows.append(BlockCount(block.name, len(members), fmean(shares)))
+    return rows
+
+
+def _by_subgroup(
+    group: Group, classes: Sequence[SubgroupClass], each: Sequence[Neuron]
+) -> list[SubgroupCount]:
+    rows = []
+    for c in classes:
+        if members := [x for x in each if x.left.subgroup == x.right.subgroup == c.name]:
+            marked = sum(bool(x.left.kernel_only and x.right.kernel_only) for x in members)
+            count, spectrum = len(members), block_spectrum(group, c.representative)
+            rows.append(
+                SubgroupCount(c.order, c.name, c.normal, count, marked == count, marked, spectrum)
+            )
+    return rows

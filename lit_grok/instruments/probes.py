@@ -1,0 +1,96 @@
+"""Can a coset be read linearly from the vector that feeds W_U, and better than from the irreps?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_grok.groups import Block, Group, Subgroup, SubgroupClass, indicator_spectrum
+from lit_grok.instruments.logistic import probe_accuracy
+from lit_grok.instruments.readout import TARGETS, Readout, Target, cosets_for
+from lit_grok.instruments.result import NOT_FINITE, Result, Track, because, silently
+from lit_grok.instruments.roles import BlockSets
+
+NULL_DRAWS = 5
+
+
+@dataclass(frozen=True)
+class Probe(Result):
+    """Held-out accuracies. `null` is the mean over shuffled labels, near 1 / `index`.
+
+    `irrep_reference` reads the kept blocks at the target element itself. Where they span the coset
+    indicators (`irreps_span`) it is a ceiling. Fields that end in `_used` take the used blocks.
+    """
+
+    subgroup: str
+    subgroup_order: int
+    index: int
+    normal: bool
+    target: Target
+    accuracy: float | None
+    null: float | None
+    null_deviation: float | None
+    excess_over_null: float | None
+    irrep_reference: float | None
+    excess_over_irrep: float | None
+    irreps_span: bool | None
+    irrep_reference_used: float | None
+    excess_over_irrep_used: float | None
+    irreps_span_used: bool | None
+
+
+def coset_probes(
+    readout: Readout,
+    classes: Sequence[SubgroupClass],
+    blocks: BlockSets,
+    targets: Sequence[Target] = TARGETS,
+    seed: int = 0,
+    track: Track = silently,
+) -> list[Probe]:
+    """One probe for each class's representative and each target. None depends on the others."""
+    group, finite = readout.group, bool(readout.features.isfinite().all())
+
+    @cache
+    def nulls(index: int) -> list[float]:
+        draws = (readout.shuffled(index, seed, draw) for draw in range(NULL_DRAWS))
+        return [probe_accuracy(readout.features, labels, seed) for labels in draws]
+
+    probes = []
+    for c, target in track(list(product(classes, targets)), "probing cosets"):
+        row: dict[str, Any] = {"subgroup": c.name, "subgroup_order": c.order, "index": c.index}
+        row |= {"normal": c.normal, "target": target}
+        if not finite:
+            probes.append(Probe.lacking(NOT_FINITE, **row))
+            continue
+        cosets, elements = cosets_for(group, c.representative, target), readout.elements(target)
+        accuracy = probe_accuracy(readout.features, cosets[elements], seed)
+        null, spread = float(np.mean(nulls(c.index))), float(np.std(nulls(c.index)))
+        row |= {"accuracy": accuracy, "null": null, "null_deviation": spread}
+        for (name, chosen), suffix in zip(blocks.by_name().items(), ("", "_used"), strict=True):
+            reference = excess = span = because(f"no block is {name}")
+            if chosen:
+                # The blocks' orthonormal bases span the irreps' entries, and favour no basis of ρ.
+                entries = torch.from_numpy(np.hstack([block.basis for block in chosen]))
+                reference = probe_accuracy(entries, cosets, seed, rows=elements)
+                excess, span = accuracy - reference, spans(group, chosen, c.representative)
+            row[f"irrep_reference{suffix}"] = reference
+            row[f"excess_over_irrep{suffix}"] = excess
+            row[f"irreps_span{suffix}"] = span
+        probes.append(Probe(**row, excess_over_null=accuracy - null))
+    return probes
+
+
+def block_spectrum(group: Group, subgroup: Subgroup) -> dict[str, float]:
+    """The blocks that hold the non-constant energy of a coset's indicator, with their shares."""
+    shares = indicator_spectrum(group, subgroup)
+    totals = {block.name: float(shares[list(block.irrep_indices)].sum()) for block in group.blocks}
+    return {name: share for name, share in totals.items() if share}
+
+
+def spans(group: Group, blocks: Sequence[Block], subgroup: Subgroup) -> bool:
+    """Whether every coset's indicator is a constant plus a function in these blocks."""
+    return block_spectrum(group, subgroup).keys() <= {block.name for block in blocks}

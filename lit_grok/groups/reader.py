@@ -22,6 +22,7 @@ class _Layout:
     body: list[Row]
     top: list[str] | None = None
     side: list[str] | None = None
+    inferred: str = ""  # how a header was told from the shape alone, which a lost cell can mimic
 
 
 def read_table(path: Path) -> Int[np.ndarray, "a b"]:
@@ -35,6 +36,13 @@ def read_table(path: Path) -> Int[np.ndarray, "a b"]:
 def parse_table(text: str) -> Int[np.ndarray, "a b"]:
     """Elements called 0 … n − 1 or 1 … n keep that order; other names take the header's."""
     layout = _layout(split_rows(text))
+    try:
+        return _table(layout)
+    except InputError as error:
+        raise InputError(f"{error}{layout.inferred}") from None
+
+
+def _table(layout: _Layout) -> Int[np.ndarray, "a b"]:
     elements, row_labels, column_labels = _labelling(layout)
     number = {label: g for g, label in enumerate(elements)}
     table = np.empty((len(elements), len(elements)), dtype=np.int64)
@@ -90,18 +98,25 @@ def _layout(rows: list[Row]) -> _Layout:
 
     if height == width:
         inner = [Row(line, cells[1:]) for line, cells in rows[1:]]
-        if no_corner or (width > 2 and _has_corner(rows[0], inner)):
-            return _Layout(inner, first[1 - width :], [row.cells[0] for row in rows[1:]])
+        side = [row.cells[0] for row in rows[1:]]
+        if no_corner:
+            why = f". Line {rows[0].line} was read as a header, as it has an empty or missing cell"
+            return _Layout(inner, first, side, why)
+        if width > 2 and _has_corner(rows[0], inner):
+            return _Layout(inner, first[1:], side)
         return _Layout(rows)
+    shape = f"{height} rows of {width} cells"
     # With one header only, the count of elements tells it from a table that lost a row or column.
     if height == width + 1 and _count_elements(rows[1:]) <= width:
-        return _Layout(rows[1:], top=first)
+        why = f". With {shape}, line {rows[0].line} was read as the only header"
+        return _Layout(rows[1:], top=first, inferred=why)
     body = [Row(line, cells[1:]) for line, cells in rows]
     if width == height + 1 and _count_elements(body) <= height:
-        return _Layout(body, side=[row.cells[0] for row in rows])
+        why = f". With {shape}, the first column was read as the only header"
+        return _Layout(body, side=[row.cells[0] for row in rows], inferred=why)
     raise InputError(
-        f"lines {rows[0].line} to {rows[-1].line} hold {height} rows of {width} cells, but a "
-        "Cayley table is square; look for a missing or extra row or column"
+        f"lines {rows[0].line} to {rows[-1].line} hold {shape}, but a Cayley table is square; "
+        "look for a missing or extra row or column"
     )
 
 

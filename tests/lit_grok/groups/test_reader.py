@@ -124,6 +124,8 @@ REFUSALS = {
     "the header row has R where the header column has r": changed(LETTERS, 0, 2, "R"),
     "5 rows of 6 cells": text(S3[:-1]),
     "6 rows of 5 cells": text(S3[:, 1:]),
+    "Line 1 was read as a header, as it has an empty": changed(S3, 0, 0, ""),
+    "With 7 rows of 6 cells, line 1 was read": text([row[:-1] for row in LETTERS]),
     "an extra row": text([S3[0], *S3]),
     "leave its corner empty": "0,1,2\n1,1,2\n2,2,1\n",  # C2 under a header, or a monoid
     "row 0 holds 0 twice": text(np.outer(range(6), range(6)) % 6),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, Literal, Self
@@ -56,6 +57,12 @@ class RunConfig(BaseModel):
         if isinstance(value, bool):
             raise ValueError("should not be true or false")
         return value
+
+    @field_validator("epochs", "eval_every", mode="before")
+    @classmethod
+    def _read_powers_of_ten(cls, value: object) -> object:
+        is_power = isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value)
+        return float(str(value)) if is_power else value
 
     @field_validator("model", mode="before")
     @classmethod

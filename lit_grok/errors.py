@@ -16,6 +16,10 @@ class DamagedFile(RunError):
     """A stored file that cannot be read. It is named, and never deleted."""
 
 
+class Diverged(Exception):
+    """A run's loss or weights are no longer finite. That is a result, not a failure."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not one of `known`."""
     names = list(known)

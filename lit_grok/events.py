@@ -90,8 +90,8 @@ class EventDetector(History):
     def _is_onset(self, now: Evaluation) -> bool:
         if self.lowest_since_fit is None or now.leak_free_acc is None:
             return False
-        # Accuracies are float32 quotients, so a rise of exactly 0.1 can read 1e-7 short.
-        risen = now.leak_free_acc - self.lowest_since_fit >= ONSET_RISE - 1e-7
+        # In floating point, 0.3 − 0.2 falls short of 0.1.
+        risen = now.leak_free_acc - self.lowest_since_fit >= ONSET_RISE - 1e-12
         return risen and self.epoch_of("onset") is None
 
     def _is_sharp(self, now: Evaluation) -> bool:

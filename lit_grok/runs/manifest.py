@@ -28,6 +28,7 @@ class Manifest(History, Provenance):
     arm: str = ""
     status: Status = "unfinished"
     error: str | None = None
+    notes: list[str] = []  # on damaged files that a resume had to work around
     seconds: float = 0.0
     devices: list[str] = []
     resumed_with: list[Provenance] = []
@@ -63,6 +64,11 @@ class Manifest(History, Provenance):
         if self.imported_from is not None:
             return "imported"
         return "+".join(dict.fromkeys(source.revision for source in (self, *self.resumed_with)))
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run was closed, and its budget leaves nothing more to do."""
+        return self.status == self.outcome() != "unfinished"
 
     def outcome(self) -> Status:
         """The status that the history and the budget imply."""

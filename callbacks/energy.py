@@ -1,0 +1,82 @@
+"""Isotypic energy of the embedding and the unembedding, at every evaluation or snapshot."""
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+from lightning import LightningModule, Trainer
+from matplotlib.figure import Figure
+
+from callbacks.base import RunCallback
+from callbacks.heatmap import add_scale, draw_energy, figure_height
+from lit_grok.instruments.energy import element_rows, energy
+from lit_grok.module import GrokModule
+from lit_grok.runs.logger import EpochLogger
+
+MOST_COLUMNS = 512  # of the heat map; then every other one is dropped
+FIRST_PICTURE = 128  # evaluations; another follows at each doubling
+
+
+def energy_tags(module: GrokModule) -> dict[str, list[str]]:
+    """For each side, a tag for each block."""
+    blocks = module.group.blocks
+    sides = element_rows(module.weights)
+    return {side: [f"energy/{side}/{block.name}" for block in blocks] for side in sides}
+
+
+class IsotypicEnergy(RunCallback):
+    """Logs `energy/SIDE/BLOCK`, and draws the embedding's energy over time as a heat map."""
+
+    def __init__(self) -> None:
+        self.columns: dict[int, torch.Tensor] = {}
+        self.count, self.stride = 0, 1
+        self.tags: dict[str, list[str]] = {}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.tags = energy_tags(cast(GrokModule, pl_module))
+
+    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+        measured = energy(module.group, module.weights)
+        values: dict[str, float | None] = {}
+        for side, tags in self.tags.items():
+            shares = getattr(measured, side)
+            values |= dict.fromkeys(tags) if shares is None else zip(tags, shares, strict=True)
+        module.log_dict(values)
+
+        if self.count % self.stride == 0 and measured.embed is not None:
+            self.columns[module.epoch] = torch.from_numpy(measured.embed)
+            if len(self.columns) > MOST_COLUMNS:
+                self.columns = dict(list(self.columns.items())[::2])
+                self.stride *= 2
+        self.count += 1
+        if self.count >= FIRST_PICTURE and self.count.bit_count() == 1:
+            self._draw(module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._draw(cast(GrokModule, pl_module))
+
+    def _draw(self, module: GrokModule) -> None:
+        if not self.columns:
+            return
+        blocks = module.group.blocks
+        figure = Figure(figsize=(7, figure_height(blocks)), layout="constrained")
+        axes = figure.subplots()
+        shares = np.stack(list(self.columns.values()))
+        add_scale(
+            axes, draw_energy(axes, list(self.columns), shares, blocks, module.history.events)
+        )
+        writer = cast(EpochLogger, module.logger).experiment
+        writer.add_figure("energy_over_time/embed", figure, module.epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        shares = torch.stack(list(self.columns.values())) if self.columns else []
+        return {
+            "epochs": [*self.columns],
+            "shares": shares,
+            "count": self.count,
+            "stride": self.stride,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.columns = dict(zip(state_dict["epochs"], state_dict["shares"], strict=True))
+        self.count, self.stride = state_dict["count"], state_dict["stride"]

@@ -1,0 +1,35 @@
+"""Finds fit, onset, grok and sharp changes as they happen, and stops a run that is over."""
+
+from typing import Any, cast
+
+from lightning import LightningModule, Trainer
+
+from callbacks.base import RunCallback
+from lit_grok.events import EventDetector
+from lit_grok.module import GrokModule
+
+
+class Events(RunCallback):
+    """Keeps `pl_module.history`, which the callbacks after it read."""
+
+    def __init__(self) -> None:
+        self.detector = EventDetector()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        cast(GrokModule, pl_module).history = self.detector
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = self.detector.is_over(cast(GrokModule, pl_module).config)
+
+    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+        assert module.evaluation is not None
+        module.log_dict(module.evaluation.model_dump(exclude={"epoch"}))
+        self.detector.observe(module.evaluation)
+        if self.detector.is_over(module.config):
+            trainer.should_stop = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.detector.model_dump()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.detector = EventDetector.model_validate(state_dict)

@@ -1,0 +1,106 @@
+"""Snapshots that are dense on both sides of an event and over the rise, and geometric elsewhere."""
+
+import math
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+from lightning import Trainer
+from pydantic import BaseModel
+from torch import Tensor
+
+from callbacks.base import RunCallback
+from lit_grok.events import GROK_STREAK, SOLVED, History
+from lit_grok.module import GrokModule
+from lit_grok.runs.folder import RunFolder
+
+AROUND_EVENT = 6  # evaluations on each side
+AROUND_SHARP_CHANGE = 3
+SHARP_CHANGES = 3  # the first ones; later ones get no snapshots
+SPACING = 1.25  # between the snapshots that no event asks for
+
+RISE_FROM = 0.2  # test accuracy
+RISE_FIRST = 20  # the rise may end at any moment, so its first evaluations are all kept
+RISE_SPACING = 1.2  # then its evaluations are spaced geometrically ...
+RISE_STEP = 0.04  # ... and each new level of accuracy is kept too
+
+
+class Schedule(BaseModel):
+    """Chooses evaluations by their index. It sees only the past, so never the budget."""
+
+    events_seen: int = 0
+    dense_until: int = 0
+    next_spaced: int = 0
+    rise_count: int = 0
+    next_in_rise: int = 0
+    rise_level: int = 0
+
+    def choose(self, history: History, eval_every: int) -> set[int]:
+        """The evaluations to store now: the latest, if chosen, and any just before an event."""
+        assert history.last is not None
+        now, accuracy = history.last.epoch // eval_every, history.last.test_acc
+        chosen: set[int] = set()
+
+        for position in range(self.events_seen, len(history.events)):
+            event, reach = history.events[position], AROUND_EVENT
+            if event.name == "sharp_change":
+                if sum(e.name == event.name for e in history.events[:position]) >= SHARP_CHANGES:
+                    continue
+                reach = AROUND_SHARP_CHANGE
+            at = event.epoch // eval_every
+            chosen.update(range(max(0, at - reach), now))
+            self.dense_until = max(self.dense_until, at + reach)
+        self.events_seen = len(history.events)
+
+        if now <= self.dense_until:
+            chosen.add(now)
+        if now >= self.next_spaced:
+            self.next_spaced = math.ceil(now * SPACING)
+            chosen.add(now)
+        if RISE_FROM <= accuracy <= SOLVED and self._keeps_in_rise(accuracy):
+            chosen.add(now)
+        return chosen
+
+    def _keeps_in_rise(self, accuracy: float) -> bool:
+        self.rise_count += 1
+        level = int(accuracy / RISE_STEP)
+        spaced = self.rise_count >= self.next_in_rise
+        keep = spaced or self.rise_count <= RISE_FIRST or level > self.rise_level
+        if spaced:
+            self.next_in_rise = math.ceil(self.rise_count * RISE_SPACING)
+        self.rise_level = max(self.rise_level, level)
+        return keep
+
+
+class DenseSnapshots(RunCallback):
+    """Holds recent weights in a ring buffer, because an event is known only once it has come."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.schedule = Schedule()
+        self.written: set[int] = set()
+        self.recent: deque[tuple[int, dict[str, Tensor]]] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
+
+    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+        now, eval_every = module.snapshot(), module.config.eval_every
+        self.recent.append((now.epoch, now.weights))
+        chosen = self.schedule.choose(module.history, eval_every)
+        for epoch, weights in self.recent:
+            if epoch // eval_every in chosen and epoch not in self.written:
+                self.folder.snapshots_dir.mkdir(exist_ok=True)
+                replace(now, epoch=epoch, weights=weights).save(self.folder.snapshot_path(epoch))
+                self.written.add(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        older, latest = list(self.recent)[:-1], list(self.recent)[-1:]
+        return {
+            "schedule": self.schedule.model_dump(),
+            "written": sorted(self.written),
+            "recent": [entry for entry in older if entry[0] not in self.written] + latest,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.schedule = Schedule.model_validate(state_dict["schedule"])
+        self.written = set(state_dict["written"])
+        self.recent.clear()
+        self.recent.extend(state_dict["recent"])

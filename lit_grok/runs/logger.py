@@ -1,0 +1,124 @@
+"""What training logs: CSV files, which are the record, and TensorBoard, which is the view."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+
+from lit_grok.errors import DamagedFile
+from lit_grok.module import GrokModule
+from lit_grok.runs.atomic import AppendOnlyFile
+from lit_grok.runs.cells import UNDEFINED, csv_text
+from lit_grok.runs.event_file import PREFIX, EventFile
+
+OTHER_VALUES = "callbacks.csv"
+FULL_CURVE_BITS = 11
+
+
+def is_plotted(evaluation_index: int) -> bool:
+    """The first 2,048 evaluations, then 1,024 in each doubling. TensorBoard draws only 1,000."""
+    return evaluation_index % 2 ** max(0, evaluation_index.bit_length() - FULL_CURVE_BITS) == 0
+
+
+class EpochLogger(Logger):
+    """Logs at the module's epoch, whatever step it is given. `experiment` is a SummaryWriter."""
+
+    def __init__(self, module: GrokModule, folder: Path, label: str) -> None:
+        super().__init__()
+        self.module, self.folder = module, folder
+        self.experiment = EventFile(folder, label)
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.folder)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The manifest holds them."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.record({str(tag): None if v is None else float(v) for tag, v in metrics.items()})
+
+    def record(self, values: Mapping[str, float | None]) -> None:
+        raise NotImplementedError
+
+
+class RunLogger(EpochLogger):
+    """`tables` gives CSV files and their columns. Any other value is a row of callbacks.csv."""
+
+    def __init__(self, module: GrokModule, folder: Path, tables: Mapping[str, Sequence[str]]):
+        super().__init__(module, folder, "train")
+        self._tables = {tuple(columns): name for name, columns in tables.items()}
+        self._reserved = {column for columns in tables.values() for column in columns}
+        self._lines = dict.fromkeys([*tables, OTHER_VALUES], 0)
+        self._files = {name: AppendOnlyFile(folder / name) for name in self._lines}
+        self._unplotted: dict[str, tuple[Mapping[str, float | None], int]] = {}
+
+    def record(self, values: Mapping[str, float | None]) -> None:
+        epoch = self.module.epoch
+        if table := self._tables.get(tuple(values)):
+            self._append(table, values, [(epoch, *values.values())])
+            self._unplotted[table] = values, epoch
+            if is_plotted(epoch // self.module.config.eval_every):
+                self.plot_latest()
+            return
+        # A callback's own `weight_norm` must not write into the run's curve.
+        values = {f"callback/{t}" if t in self._reserved else t: v for t, v in values.items()}
+        rows = [(epoch, tag, UNDEFINED if v is None else v) for tag, v in values.items()]
+        self._append(OTHER_VALUES, ("tag", "value"), rows)
+        self.experiment.add_values(values, epoch)
+
+    def plot_latest(self) -> None:
+        """Bring TensorBoard's curves up to the last evaluation."""
+        while self._unplotted:
+            self.experiment.add_values(*self._unplotted.popitem()[1])
+
+    def position(self) -> dict[str, int]:
+        """How far each file goes, in lines for CSV and bytes for TensorBoard; all safely stored."""
+        for file in (*self._files.values(), self.experiment.file):
+            file.sync()
+        return self._lines | {path.name: path.stat().st_size for path in self._event_files()}
+
+    def rewind(self, position: Mapping[str, int]) -> None:
+        """Cut every file back to `position`: the epochs after it are about to be logged again."""
+        ends = {name: self._end_of_line(name, position.get(name, 0)) for name in self._lines}
+        ends |= {path.name: position.get(path.name, 0) for path in self._event_files()}
+        for name, end in ends.items():
+            path = self.folder / name
+            if end == 0:
+                path.unlink(missing_ok=True)
+            elif path.stat().st_size > end:
+                os.truncate(path, end)
+        self._lines = {name: position.get(name, 0) for name in self._lines}
+        self._files = {name: AppendOnlyFile(self.folder / name) for name in self._lines}
+
+    def csv_paths(self) -> list[Path]:
+        return [file.path for file in self._files.values() if file.path.exists()]
+
+    def _append(self, name: str, header: Iterable[str], rows: Sequence[Iterable[object]]) -> None:
+        if not self._lines[name]:
+            rows = [("epoch", *header), *rows]
+        self._files[name].write(csv_text(rows).encode())
+        self._lines[name] += len(rows)
+
+    def _event_files(self) -> list[Path]:
+        return list(self.folder.glob(f"{PREFIX}.*.train"))
+
+    def _end_of_line(self, name: str, count: int) -> int:
+        path = self.folder / name
+        if count == 0:
+            return 0
+        if path.exists():
+            with path.open("rb") as file:
+                if all(file.readline().endswith(b"\n") for _ in range(count)):
+                    return file.tell()
+        raise DamagedFile(f"{path} is damaged (it should have at least {count} lines)")

@@ -1,0 +1,113 @@
+"""Starts a private Ray on this machine, or joins a cluster and checks that it can do the work."""
+
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from lit_grok.errors import InputError
+
+# Ray puts the driver's working folder first on its workers' sys.path. It is therefore started
+# from the folder that holds our packages, and never from one with a user's own callbacks.py.
+_PACKAGES = Path(__file__).resolve().parents[1]
+_LONGEST_TEMP_PATH = 43  # Ray's Unix sockets lie inside it
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # or TensorBoard shows a second set of runs
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own would end with status 0
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # the run folders are the record, not Tune's state
+}
+# Despite its name, this keeps Ray on loopback on Linux too.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def private_environment() -> dict[str, str]:
+    """For a Ray that listens on loopback only, and that other users of the machine cannot join."""
+    return _QUIET | _LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+@contextmanager
+def local_ray(cores: int | None, cards: int) -> Iterator[Path]:
+    """Yields a scratch folder. Ray reads its settings on import, so it must not be imported yet."""
+    os.environ.update(private_environment())
+    from ray._private.node import Node
+
+    roomy = len(tempfile.gettempdir()) + len("/grok-12345678") <= _LONGEST_TEMP_PATH
+    with (
+        tempfile.TemporaryDirectory("", "grok-", None if roomy else "/tmp", True) as scratch,
+        # The API server starts even without the dashboard, and asks cloud metadata addresses
+        # which provider it is on. Tune does not need it.
+        mock.patch.object(Node, "start_api_server"),
+        _connected(
+            address="local",
+            num_cpus=cores,
+            num_gpus=cards,
+            include_dashboard=False,
+            object_store_memory=200 * 2**20,
+            _temp_dir=scratch,
+        ),
+    ):
+        yield Path(scratch)
+
+
+@contextmanager
+def joined_ray(address: str, out: Path) -> Iterator[Path]:
+    """Yields a scratch folder inside `out`, which every node must see."""
+    os.environ.update(_QUIET | (_LOOPBACK if _is_loopback(address) else {}))
+    with _connected(address=address):
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory("", ".tune-", out, True) as scratch:
+            yield Path(scratch)
+
+
+def check_address(address: str) -> None:
+    """Ray would try an address where nothing listens for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16) or "://" in host:
+        raise InputError(f"--address {address}: write the head node's HOST:PORT, or `auto`")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError as error:
+        raise InputError(f"--address {address}: no Ray cluster answers there ({error})") from None
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@contextmanager
+def _connected(**options: Any) -> Iterator[None]:
+    import ray
+
+    try:
+        with chdir(_PACKAGES):
+            try:
+                ray.init(logging_level=logging.CRITICAL, **options)
+            except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+                if options["address"] == "local":
+                    raise
+                cause = str(error).partition("\n")[0]
+                raise InputError(
+                    f"--address {options['address']}: cannot join the cluster; check the address, "
+                    f"RAY_AUTH_MODE and the token ({cause})"
+                ) from None
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,80 @@
+"""Train a space of runs. The same command again skips, resumes or extends them."""
+
+import argparse
+import sys
+from pathlib import Path
+
+if not __package__:  # run as a script: the packages are one folder up
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from lit_grok.command import exit_with
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(description=__doc__)
+    what, where = (top.add_mutually_exclusive_group(required=r) for r in (True, False))
+    what.add_argument("--space", metavar="NAME|FILE.yaml", help="the runs to train")
+    what.add_argument("--list", action="store_true", help="show the shipped spaces")
+    where.add_argument("--address", help="HOST:PORT of an existing Ray cluster")
+    where.add_argument("--in-process", action="store_true", help="no Ray; one trial at a time")
+    for flag, metavar, about in (
+        ("--set", "KEY=V1,V2", "replace one axis in every arm; a range is seed=0..5"),
+        ("--arm", "NAME", "only this arm"),
+        ("--callback", "NAME|module:Class", "also run this callback during training"),
+    ):
+        top.add_argument(
+            flag, action="append", default=[], metavar=metavar, help=f"{about}; repeatable"
+        )
+    top.add_argument("--out", type=Path, metavar="DIR", help="default: runs/NAME")
+    top.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", type=str.lower)
+    top.add_argument(
+        "--workers", type=count, metavar="N", help="trials at once; default: one a core"
+    )
+    top.add_argument(
+        "--pack", type=count, metavar="N", help="runs in one trial; default: 1, or as fit a GPU"
+    )
+    top.add_argument(
+        "--dry-run", action="store_true", help="list the runs, and the expected time and disk"
+    )
+    return top
+
+
+def dispatch(args: argparse.Namespace) -> int:
+    from rich.console import Console
+
+    from sweeps.plan import make_plan
+    from sweeps.space import Space
+    from sweeps.summary import print_dry_run, print_spaces
+    from sweeps.sweep import Options, Sweep
+
+    width = None if sys.stdout.isatty() else 160
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    if args.list:
+        print_spaces(console)
+        return 0
+    space = Space.load(args.space).select(args.arm, args.set)
+    out = args.out or Path("runs", space.name.strip(".") or "space")
+    plan = make_plan(space, out.expanduser().absolute())
+    options = Options(
+        args.device, args.address, tuple(args.callback), args.in_process, args.workers, args.pack
+    )
+    sweep = Sweep(plan, options, console)
+    if args.dry_run:
+        print_dry_run(console, plan, 1 if args.in_process else args.workers or sweep.hardware.cores)
+        return 0
+    return sweep.run()
+
+
+def main() -> None:
+    args = parser().parse_args()
+    exit_with(lambda: dispatch(args))
+
+
+if __name__ == "__main__":
+    main()

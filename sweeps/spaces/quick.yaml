@@ -1,0 +1,7 @@
+about: Two small twins that grok within seconds
+grid:
+  group: [D24, Dic12]
+  seed: 0..1
+  model: mlp
+  train_frac: 0.7
+  lr: 1e-2

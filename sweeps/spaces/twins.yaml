@@ -1,0 +1,5 @@
+about: Three more pairs of groups that share a character table
+grid:
+  seed: 0..5
+  group: [D48, Dic24, D60, Dic30, D4xD7, Q8xD7]
+  model: mlp

@@ -1,0 +1,98 @@
+"""The tables that the command prints: the shipped spaces, a dry run, and a sweep's outcome."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rich import box, filesize
+from rich.console import Console
+from rich.table import Table
+
+from lit_grok.config import RunConfig
+from lit_grok.runs.manifest import Manifest
+from sweeps.cost import disk_bytes, epoch_seconds
+from sweeps.job import Job
+from sweeps.plan import Plan
+from sweeps.progress import duration
+from sweeps.space import Space, shipped_spaces
+
+_STATES = ("grokked", "not_grokked", "diverged", "unfinished", "failed")
+
+
+def print_spaces(console: Console) -> None:
+    table = Table("space", "runs", "arms", "about", box=box.SIMPLE)
+    for space in map(Space.load, shipped_spaces()):
+        table.add_row(space.name, str(space.size), ", ".join(space.arms), space.about)
+    console.print(table)
+
+
+def print_dry_run(console: Console, plan: Plan, cores: int) -> None:
+    seconds, lines, varying = [0.0], [], _varying(plan.jobs)
+    for job in plan.jobs:
+        stored = plan.stored.get(job.name)
+        epoch = stored.last.epoch if stored and stored.last else 0
+        if stored and plan.is_done(job):
+            state = f"done ({stored.status.replace('_', ' ')})"
+        else:
+            seconds.append((job.config.budget - epoch) * epoch_seconds(job))
+            state = f"resume from epoch {epoch:,}" if epoch else "new"
+            state += f", up to {duration(seconds[-1])}"
+        lines.append("  ".join(filter(None, [job.name, job.arm, _setting(job, varying), state])))
+    console.out("\n".join(lines))
+
+    remaining = plan.remaining
+    console.out(f"\n{len(plan.jobs)} runs in {plan.out}: {len(plan.jobs) - len(remaining)} done")
+    if remaining:
+        time = duration(max(*seconds, sum(seconds) / cores))
+        disk = filesize.decimal(int(sum(map(disk_bytes, remaining))))
+        console.out(
+            f"{len(remaining)} to train: about {time} on {cores} CPU core{'s' * (cores > 1)} and "
+            f"{disk} of disk if each uses its whole budget; one that groks stops early"
+        )
+
+
+def print_outcome(
+    console: Console, plan: Plan, manifests: Mapping[str, Manifest], failed: Mapping[str, str]
+) -> None:
+    """One row for each group at each setting; seeds are pooled, and nothing else is."""
+    varying = _varying(plan.jobs)
+    rows: dict[tuple[str, str, str], list[Job]] = {}
+    for job in plan.jobs:
+        rows.setdefault((job.config.group, job.group.digest, _setting(job, varying)), []).append(
+            job
+        )
+
+    def state(job: Job) -> str:
+        if job.name in failed:
+            return "failed"
+        stored = manifests.get(job.name)
+        done = stored and stored.model_copy(update={"config": job.config}).finished
+        return stored.status if stored and done else "unfinished"
+
+    seen = {state(job) for job in plan.jobs}
+    states = [name for name in _STATES if name in seen or name == "grokked"]
+    table = Table("group", *["setting"] * bool(varying), "runs", box=box.SIMPLE)
+    for name in [*states, "grok epoch of those that grokked: median (range)"]:
+        table.add_column(name.replace("_", " "), max_width=27)
+    for (group, _, setting), jobs in rows.items():
+        counts = Counter(map(state, jobs))
+        grokked = [manifests[job.name] for job in jobs if state(job) == "grokked"]
+        epochs = sorted(manifest.epoch_of("grok") or 0 for manifest in grokked)
+        cells = [group, *[setting] * bool(varying), len(jobs), *(counts[name] for name in states)]
+        table.add_row(*map(str, cells), _spread(epochs))
+    console.print(table)
+
+
+def _spread(epochs: Sequence[int]) -> str:
+    if len(epochs) < 2:
+        return "".join(f"{epoch:,}" for epoch in epochs)
+    return f"{statistics.median(epochs):,.0f} ({epochs[0]:,} to {epochs[-1]:,})"
+
+
+def _varying(jobs: Sequence[Job]) -> list[str]:
+    keys = [key for key in RunConfig.model_fields if key not in ("group", "seed")]
+    return [key for key in keys if len({getattr(job.config, key) for job in jobs}) > 1]
+
+
+def _setting(job: Job, keys: Sequence[str]) -> str:
+    return " ".join(f"{key}={getattr(job.config, key)}" for key in keys)

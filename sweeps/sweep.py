@@ -1,0 +1,195 @@
+"""One `sweeps/run.py` command, from the checks to the exit status."""
+
+import os
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from filelock import Timeout
+from rich.console import Console
+
+from lit_grok.command import tell
+from lit_grok.errors import RunError
+from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.results import read_manifests, write_results
+from sweeps.cluster import check_address, joined_ray, local_ray
+from sweeps.job import Job, Settings, Update
+from sweeps.plan import Plan
+from sweeps.progress import ENDED, Progress
+from sweeps.stopping import StopRequest
+from sweeps.stored import claim, record_failure
+from sweeps.summary import print_outcome
+from sweeps.trials import Hardware, Schedule, schedule
+
+RESULTS_SECONDS = 15.0  # between rebuilds of results.csv while runs are ending
+
+Runner = Callable[[Schedule, Settings], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "auto"
+    address: str | None = None
+    callbacks: tuple[str, ...] = ()
+    in_process: bool = False
+    workers: int | None = None
+    pack: int | None = None
+
+
+class Sweep:
+    """Creating one checks the options, and writes nothing."""
+
+    def __init__(self, plan: Plan, options: Options, console: Console) -> None:
+        self.plan, self.options, self.console = plan, options, console
+        self.progress = Progress(plan, console)
+        self.stop = StopRequest()
+        self._results_at = 0.0
+        if options.address:
+            check_address(options.address)
+        wanted = not options.address and (plan.remaining or options.device == "cuda")
+        self.hardware = Hardware.local(options.device if wanted else "cpu")
+        self._settings(self.hardware)
+
+    def run(self) -> int:
+        """Train what remains, and return the exit status."""
+        plan, remaining = self.plan, self.plan.remaining
+        done = len(plan.jobs) - len(remaining)
+        self._say(f"{len(plan.jobs)} runs in {plan.out}: {done} done, {len(remaining)} to train")
+        self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
+        self._record_larger_budgets()
+        if remaining:
+            with self.stop.listening(), self.progress.shown(), self._runner() as (hardware, runner):
+                self._train(remaining, hardware, runner)
+        return self._conclude()
+
+    def _train(self, jobs: list[Job], hardware: Hardware, runner: Runner) -> None:
+        hardware = replace(hardware, cores=min(hardware.cores, self.options.workers or sys.maxsize))
+        settings = self._settings(hardware)
+        # Runs that another command holds are passed over at first, and waited for at the end.
+        for wait in (False, True):
+            if jobs and not self.stop():
+                trials = schedule(jobs, hardware, self.options.pack)
+                self.progress.at_once = trials.at_once
+                runner(trials, replace(settings, wait_for_locks=wait))
+                jobs = [job for job in jobs if self.progress.latest[job.name].state == "busy"]
+
+    @contextmanager
+    def _runner(self) -> Iterator[tuple[Hardware, Runner]]:
+        options, hardware = self.options, self.hardware
+        if not options.address:
+            _make_writable_folder(self.plan.out)
+        if options.in_process:
+            yield replace(hardware, cores=1, cards=min(1, hardware.cards)), self._run_here
+            return
+        joined = joined_ray(options.address, self.plan.out) if options.address else None
+        with joined or local_ray(options.workers, hardware.cards) as scratch:
+            self.stop.listen()
+            import ray
+
+            from sweeps.nodes import survey
+            from sweeps.tuning import tune_trials
+
+            if joined:
+                hardware = survey(scratch, options.device, self._settings(hardware))
+            else:  # Ray knows a container's limits, and we know the process's affinity
+                offered = int(ray.cluster_resources()["CPU"])
+                hardware = replace(hardware, cores=options.workers or min(hardware.cores, offered))
+            yield (
+                hardware,
+                lambda s, settings: tune_trials(s, settings, scratch, self.stop, self._hear),
+            )
+
+    def _run_here(self, trials: Schedule, settings: Settings) -> None:
+        from sweeps.worker import Worker
+
+        for jobs in trials.trials:
+            if not self.stop():
+                Worker(settings, self._hear, self.stop).train(jobs)
+
+    def _settings(self, hardware: Hardware) -> Settings:
+        packed = bool(hardware.cards) or (self.options.pack or 1) > 1
+        for spec in self.options.callbacks:
+            from callbacks.loading import STEP_HOOKS, load_callback, refuse_hooks
+
+            where = "in a pack (use --device cpu without --pack)"
+            refuse_hooks(load_callback(spec, Path.cwd()), STEP_HOOKS if packed else (), where)
+        device = "cuda" if hardware.cards else "cpu"
+        return Settings(Path.cwd(), self.options.callbacks, device, packed)
+
+    def _hear(self, updates: list[Update]) -> None:
+        for update in updates:
+            if update.state == "lost":
+                if self.stop() or self.progress.latest[update.run].state in ENDED:
+                    continue
+                update = replace(update, state="failed")
+                job = self.progress.jobs[update.run]
+                with suppress(OSError, Timeout), job.folder.lock().acquire(timeout=0):
+                    record_failure(job, update.error or "")
+            self.progress.hear(update)
+            if update.disk_full:
+                self.stop.request(1)
+            if update.state in ENDED and time.monotonic() - self._results_at > RESULTS_SECONDS:
+                self._results_at = time.monotonic()
+                with suppress(OSError):  # it is written again at the end, and an error told then
+                    write_results(self.plan.out, read_manifests(self.plan.out)[0])
+
+    def _record_larger_budgets(self) -> None:
+        """For runs that stop where they stand under the larger budget too."""
+        for job in self.plan.jobs:
+            if self.plan.is_done(job) and self.plan.stored[job.name].config != job.config:
+                with suppress(Timeout), job.folder.lock().acquire(timeout=0):
+                    job.folder.write_manifest(claim(job))
+
+    def _conclude(self) -> int:
+        plan, latest = self.plan, self.progress.latest
+        found, damaged = read_manifests(plan.out)
+        manifests = {folder.path.name: manifest for folder, manifest in found.items()}
+        failed = {run: u.error or "" for run, u in latest.items() if u.state == "failed"}
+        print_outcome(self.console, plan, manifests, failed)
+
+        for run in latest.keys() & manifests.keys():
+            for note in manifests[run].notes[len(_notes(plan.stored.get(run))) :]:
+                tell(f"warning: {run}: {note}")
+        for error in damaged:
+            tell(f"warning: {error}; results.csv leaves that run out")
+        for run, cause in failed.items():
+            tell(f"error: {run} failed: {cause}")
+        write_results(plan.out, found)
+        self._say(f"Results: {plan.out / 'results.csv'}")
+        unfinished = sum(update.state not in ENDED for update in latest.values())
+        if unfinished:
+            tell(
+                f"Stopped with {unfinished} of {len(plan.jobs)} unfinished; the same command resumes."
+            )
+        return self.stop.status or int(bool(failed or unfinished))
+
+    def _say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+
+def _notes(manifest: Manifest | None) -> list[str]:
+    return manifest.notes if manifest else []
+
+
+def _make_writable_folder(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=out, buffering=0) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        raise RunError(f"cannot write to --out {out}: {error.strerror}") from None
+
+
+def _tensorboard() -> str:
+    """The one beside this Python, by its path if the shell would not find it."""
+    beside = Path(sys.executable).with_name("tensorboard")
+    if str(beside.parent) in os.get_exec_path() or not beside.exists():
+        return "tensorboard"
+    return shlex.quote(
+        str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside)
+    )

@@ -1,0 +1,233 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from analysis import inspect_command, inspect_parts, inspect_store
+from analysis.inspect_command import inspect_run
+from analysis.inspect_results import inspection, traces
+from lit_grok.config import RunConfig
+from lit_grok.errors import InputError
+from lit_grok.groups import Group, load_group, subgroups
+from lit_grok.instruments.energy import energy
+from lit_grok.instruments.fit import logit_fit
+from lit_grok.instruments.roles import block_roles
+from lit_grok.models import build_model
+from lit_grok.runs.folder import RunFolder
+from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.provenance import provenance
+from lit_grok.runs.snapshot import Snapshot, open_snapshot
+
+
+def make_run(path, group="S3", model="mlp", scale=1.0, label=None):
+    """Snapshots at epochs 0 and 10 and a last.ckpt at 20, in which one block grows louder."""
+    group = load_group(group)
+    config = RunConfig(group=label or group.name, model=model, d_model=8, d_mlp=12, train_frac=0.5)
+    run, weights = RunFolder(path), dict(build_model(config, group.order).state_dict())
+    run.snapshots_dir.mkdir(parents=True)
+    run.write_manifest(
+        Manifest.new(config, group).model_copy(update={"commit": "abc", "dirty": False})
+    )
+    for epoch in (0, 10, 20):
+        file = run.checkpoint_path if epoch == 20 else run.snapshot_path(epoch)
+        Snapshot({k: scale * w for k, w in weights.items()}, epoch, config, group, 0).save(file)
+        for rows in (w[: group.order] for name, w in weights.items() if name.startswith("W_E")):
+            rows += torch.from_numpy(group.blocks[1 % group.order].project(rows.numpy()))
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    return make_run(tmp_path / "run")
+
+
+@pytest.fixture
+def inspect(capsys):
+    def call(run, epoch=None, only=None, status=0):
+        assert inspect_run(run.path, epoch, only, as_json=True) == status
+        return json.loads(capsys.readouterr().out)
+
+    return call
+
+
+def check_every_null_has_its_reason(value):
+    if isinstance(value, dict):
+        assert {key for key, x in value.items() if x is None} == set(value.get("undefined", {}))
+    if isinstance(value, dict | list):
+        for x in value.values() if isinstance(value, dict) else value:
+            check_every_null_has_its_reason(x)
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp", "mlp2"])
+def test_the_json_has_the_public_keys_and_the_instruments_numbers(model, tmp_path, inspect):
+    run = make_run(tmp_path / "run", model=model)
+    found, s = inspect(run), open_snapshot(run)
+    assert (found["epoch"], found["snapshot"]) == (20, "last.ckpt")
+    assert (found["training_commit"], found["analysis_commit"]) == ("abc", provenance().revision)
+    public = "name irrep_dim indicator block_dim baseline energy energy_unembed rank kept used fit"
+    assert set(public.split()) <= found["blocks"][0].keys()
+    public = "subgroup_order normal target accuracy null irrep_reference excess_over_irrep subgroup"
+    assert set(public.split()) <= found["probes"][0].keys()
+    assert {"order", "name", "count", "kernel_only"} <= found["neurons"]["by_subgroup"][0].keys()
+    assert {"kept", "used"} <= found["restricted_accuracy"].keys()
+
+    shares, fit = energy(s.group, s.weights), logit_fit(s.group, s.weights)
+    right = [None] * 3 if model != "mlp2" else shares.embed_right.tolist()
+    columns = {
+        "energy": shares.embed.tolist(),
+        "energy_right": right,
+        "energy_unembed": shares.unembed.tolist(),
+        "ablation_nats": [r.ablation_nats for r in block_roles(s.group, s.weights, s.split)],
+        "kept": [False, True, False],
+    }
+    assert {key: [row.get(key) for row in found["blocks"]] for key in columns} == columns
+    assert found["fit"]["kept"]["bca"] == fit.blocks[s.group.blocks[1].name].bca
+    assert found["fit"]["all"]["gap"] == fit.over(s.group.blocks).gap
+    assert found["fit"]["product_share"] == found["product_share"] == fit.product_share
+
+    pairs = torch.arange(36)
+    right = s.model()(pairs // 6, pairs % 6).argmax(1).numpy() == s.group.table.ravel()
+    assert (found["accuracy"], found["test_accuracy"]) == (right.mean(), right[s.split.test].mean())
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp2"])
+@pytest.mark.parametrize(
+    ("group", "scale", "said"),
+    [
+        ("S3", 0.0, "0/0"),
+        ("S3", torch.nan, "not finite"),
+        ("S3", 1e18, "not finite"),
+        ("C5", 1.0, "C5 has no proper, non-trivial subgroup"),
+        ("C1", 1.0, "no block"),
+    ],
+)
+def test_undefined_measures_say_why(model, group, scale, said, tmp_path, inspect, capsys):
+    run = make_run(tmp_path / "run", group, model, scale)
+    check_every_null_has_its_reason(inspect(run))
+    assert inspect_run(run.path, None, None, as_json=False) == 0
+    text = capsys.readouterr().out
+    assert said in text
+    assert not {"nan", "inf", "None"} & set(text.replace(".", " ").split())
+
+
+def test_with_too_many_subgroups_the_rest_still_works(run, monkeypatch):
+    monkeypatch.setattr(subgroups, "MAX_SUBGROUPS", 2)
+    s = open_snapshot(run)
+    found = inspection(run, replace(s, group=Group(s.group.table)))
+    check_every_null_has_its_reason(found)
+    assert (found["probes"], found["neurons"]["by_subgroup"]) == ([], None)
+    assert "subgroups" in found["probes_note"]
+    assert found["neurons"]["by_block"] and found["fit"]["all"]["abc"] > 0
+
+
+def test_the_text_has_every_section_and_shows_names_as_they_are(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    run = make_run(tmp_path / "[bold]run:smile:", label="[red]G")
+    assert inspect_run(run.path, None, None, as_json=False) == 0
+    text = capsys.readouterr().out
+    assert text.startswith("[bold]run:smile:: mlp on [red]G")
+    for words in ("Which blocks", "each word", "Which subgroups", "coset probes"):
+        assert words in text
+    assert f"{inspection(run, open_snapshot(run))['blocks'][1]['energy']:.3f}" in text
+
+
+def test_only_and_epoch_choose(run, inspect):
+    found = inspect(run, epoch=10, only="fit, Neurons")
+    assert (found["epoch"], found["snapshot"]) == (10, "epoch_0000010.ckpt")
+    assert found.keys() & {"blocks", "fit", "probes", "neurons"} == {"fit", "neurons"}
+
+
+def test_the_studys_probes_are_the_same_rows_as_in_the_whole(run):
+    s = open_snapshot(run)
+    few = inspection(run, s, ["probes"], normal_only=True, targets=["ab"])["probes"]
+    every = inspection(run, s, ["probes"])["probes"]
+    assert (len(few), len(every)) == (1, 6)
+    assert few == [row for row in every if row["normal"] and row["target"] == "ab"]
+
+
+def test_stored_results_name_their_origin_and_are_reused_after_a_copy(run, inspect, monkeypatch):
+    first = inspect(run)
+    files = list(run.analysis_dir.rglob("*.json"))
+    assert len(files) == 5
+    for stored in (json.loads(file.read_text()) for file in files):
+        assert (stored["snapshot"], stored["training_commit"]) == ("last.ckpt", "abc")
+        assert stored["analysis_commit"] == provenance().revision
+    for part in ("score", "blocks", "fit", "probes", "neurons"):
+        monkeypatch.delattr(inspect_parts, f"{part}_part")
+    copy = RunFolder(shutil.copytree(run.path, run.path.with_name("copy")))
+    assert inspect(copy) == first | {"run": "copy"}
+
+
+@pytest.mark.parametrize("change", ["weights", "split", "version", "cut short", "edited"])
+def test_a_stale_or_damaged_result_is_computed_again(change, run, inspect, monkeypatch):
+    inspect(run, only="blocks")
+    s, stored = open_snapshot(run), run.analysis_dir / "inspect" / "epoch_0000020.blocks.json"
+    if change == "weights":
+        replace(s, weights=open_snapshot(run, 0).weights).save(run.checkpoint_path)
+    elif change == "split":
+        replace(s, split_seed=1).save(run.checkpoint_path)
+    elif change == "version":
+        monkeypatch.setattr(inspect_store, "VERSION", -1)
+    elif change == "cut short":
+        stored.write_text(stored.read_text()[:200])
+    else:
+        stored.write_text(stored.read_text().replace('"kept": true', '"kept": false'))
+    monkeypatch.setattr(inspect_parts, "blocks_part", lambda *_: {"blocks": "fresh"})
+    assert inspect(run, only="blocks")["blocks"] == "fresh"
+
+
+def test_a_run_that_cannot_be_written_to_is_still_inspected(run, capsys):
+    run.analysis_dir.write_text("in the way")
+    assert inspect_run(run.path, None, "fit", as_json=True) == 0
+    out, err = capsys.readouterr()
+    assert "fit" in json.loads(out)
+    assert err.count("not stored") == 1
+
+
+def test_a_damaged_last_snapshot_is_named_and_the_one_before_is_taken(run, capsys):
+    run.checkpoint_path.write_bytes(b"broken")
+    assert inspect_run(run.path, None, "fit", as_json=True) == 1
+    out, err = capsys.readouterr()
+    assert json.loads(out)["epoch"] == 10
+    assert "last.ckpt" in err
+
+
+def test_progress_goes_to_standard_error(run, capsys, monkeypatch):
+    monkeypatch.setattr(inspect_command, "PROGRESS_SECONDS", 0)
+    inspect_run(run.path, None, "probes", as_json=True)
+    out, err = capsys.readouterr()
+    assert json.loads(out)["probes"]
+    assert "probing cosets: 6 of 6" in err
+
+
+@pytest.mark.parametrize(
+    ("where", "epoch", "only", "message"),
+    [
+        ("run", None, "probe", "did you mean `probes`"),
+        ("run", None, "", "choose from blocks"),
+        ("run", 7, None, "no snapshot at epoch 7"),
+        ("", None, None, "is a sweep; give one of its runs"),
+        ("model.pt", None, None, "`import` makes one"),
+        ("run/snapshots", None, None, "no manifest.json"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(where, epoch, only, message, run):
+    with pytest.raises(InputError, match=message):
+        inspect_run(run.path.parent / where, epoch, only, as_json=False)
+    assert not run.analysis_dir.exists()
+
+
+def test_traces_follow_every_readable_snapshot(run):
+    run.snapshot_path(0).write_bytes(b"broken")
+    damaged = []
+    found = traces(run, damaged.append)
+    assert ([row["epoch"] for row in found["snapshots"]], len(damaged)) == ([10, 20], 1)
+    for row in found["snapshots"]:
+        whole = inspection(run, open_snapshot(run, row["epoch"]), ["blocks", "fit"])
+        assert found["blocks"] == [block["name"] for block in whole["blocks"]]
+        assert row["energy"]["embed"] == [block["energy"] for block in whole["blocks"]]
+        assert row["fit"]["blocks"] == {block["name"]: block["fit"] for block in whole["blocks"]}
+        assert row["fit"]["all"] == whole["fit"]["all"]
+    assert "fit" not in traces(run, damaged.append, fits=False)["snapshots"][0]

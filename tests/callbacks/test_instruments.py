@@ -1,0 +1,121 @@
+"""The contract that every instrument's callback keeps."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from callbacks.instruments import INSTRUMENTS
+from lit_grok.config import RunConfig
+from lit_grok.groups import load_group
+from lit_grok.instruments.ablation import excluded, restricted
+from lit_grok.instruments.fit import logit_fit
+from lit_grok.instruments.forward import weights_digest
+from lit_grok.instruments.roles import block_roles
+from lit_grok.models import build_model
+from lit_grok.split import Split
+
+S3 = load_group("S3")
+SPLIT = Split.draw(S3, 0.5, 0)
+each_instrument = pytest.mark.parametrize("name", INSTRUMENTS)
+each_model = pytest.mark.parametrize("model", ["transformer", "mlp", "mlp2"])
+
+
+def weights_for(model="mlp", group=S3, loud=1):
+    """Initial weights, with the block numbered `loud` made strong enough to be kept."""
+    config = RunConfig(group=group.name, model=model, d_model=8, d_mlp=12)
+    weights = dict(build_model(config, group.order).named_parameters())
+    with torch.no_grad():
+        for rows in (w[: group.order] for name, w in weights.items() if name.startswith("W_E")):
+            rows += 2 * torch.from_numpy(group.blocks[loud].project(rows.numpy()))
+    return weights
+
+
+def logged(name, weights, group=S3, split=SPLIT, final=None, callback=None):
+    tags = {}
+    module = SimpleNamespace(
+        group=group, weights=weights, split=split, final_weights=final, log_dict=tags.update
+    )
+    (callback or INSTRUMENTS[name]()).on_validation_end(None, module)
+    return tags
+
+
+def random_states():
+    return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+
+@each_instrument
+@each_model
+def test_it_changes_nothing_and_gives_the_same_numbers_online_and_in_replay(name, model):
+    weights = weights_for(model)
+    before = weights_digest(weights), random_states()
+    with torch.no_grad():
+        online = logged(name, weights)
+    replayed = logged(name, weights, final=weights_for(model, loud=0))
+    assert online
+    assert all(x is None or (type(x) is float and math.isfinite(x)) for x in replayed.values())
+    assert online == {tag: x for tag, x in replayed.items() if "/final_" not in tag}
+    assert (weights_digest(weights), random_states()) == before
+
+
+@each_instrument
+@each_model
+def test_weights_that_are_not_finite_give_only_undefined_values(name, model):
+    broken = {key: w.detach() * torch.nan for key, w in weights_for(model).items()}
+    assert set(logged(name, broken).values()) == {None}
+
+
+@each_instrument
+@pytest.mark.parametrize("case", ["zero weights", "huge weights", "prime group", "no split"])
+def test_an_awkward_model_gives_numbers_or_undefined_values(name, case):
+    group = load_group("C5") if case == "prime group" else S3
+    scale = {"zero weights": 0, "huge weights": 1e18}.get(case, 1)
+    weights = {key: w.detach() * scale for key, w in weights_for(group=group).items()}
+    split = None if case == "no split" else Split.draw(group, 0.5, 0)
+    tags = logged(name, weights, group, split)
+    assert tags
+    assert all(x is None or math.isfinite(x) for x in tags.values())
+
+
+def test_two_callbacks_never_give_one_tag_two_values():
+    seen = {}
+    for name in INSTRUMENTS:
+        for tag, value in logged(name, weights_for()).items():
+            assert seen.setdefault(tag, value) == value
+    assert {"probes/C3/ab/excess_over_irrep", "probes/C2/a/accuracy", "neurons/live"} <= seen.keys()
+
+
+def test_final_tags_take_the_last_snapshots_blocks_and_the_others_the_current_ones():
+    now, final = weights_for(loud=1), weights_for(loud=0)
+    for name, index in (("kept", 1), ("final_kept", 0)):
+        blocks = [S3.blocks[index]]
+        expected = {
+            f"restricted/{name}/loss": restricted(S3, now, SPLIT, blocks).loss,
+            f"excluded/{name}/loss": excluded(S3, now, SPLIT, blocks).loss,
+            f"fit/{name}/abc": logit_fit(S3, now).over(blocks).abc,
+        }
+        for tag, value in expected.items():
+            assert logged(tag.split("/")[0], now, final=final)[tag] == value
+
+
+def test_a_new_last_snapshot_brings_its_own_blocks():
+    callback, now = INSTRUMENTS["fit"](), weights_for()
+    first = logged("fit", now, final=weights_for(loud=0), callback=callback)
+    second = logged("fit", now, final=now, callback=callback)
+    assert first["fit/final_kept/abc"] != second["fit/final_kept/abc"] == second["fit/kept/abc"]
+
+
+def test_ablation_is_logged_by_block():
+    tags = logged("ablation", weights_for())
+    for role in block_roles(S3, weights_for(), SPLIT):
+        assert tags[f"ablation/{role.name}"] == role.ablation_nats
+    assert tags["blocks/kept"] == 1
+
+
+def test_neuron_counts_cover_every_class_and_add_up():
+    tags = logged("neurons", weights_for())
+    counts = [tags[f"neurons/subgroup/{name}"] for name in ("C1", "C2", "C3")]
+    assert sum(counts) + tags["neurons/unassigned"] == tags["neurons/live"] > 0

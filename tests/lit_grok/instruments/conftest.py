@@ -1,0 +1,64 @@
+"""Small models whose mechanism is known, because it was put there."""
+
+import numpy as np
+import pytest
+import torch
+
+from lit_grok.config import RunConfig
+from lit_grok.groups import Group, load_group
+from lit_grok.models import build_model
+
+
+def _mlp2(left, right, output):
+    """The network with pre-activation left[a] + right[b], and these output rows."""
+    eye = np.eye(np.shape(left)[1])
+    arrays = {"W_E_left": left, "W_E_right": right, "W_in": np.vstack([eye, eye]), "W_U": output}
+    return {name: torch.tensor(np.array(x), dtype=torch.float32) for name, x in arrays.items()}
+
+
+@pytest.fixture(scope="session")
+def planted_mlp2():
+    return _mlp2
+
+
+@pytest.fixture(scope="session")
+def shuffled_group():
+    """A named group in a random element order, so that the identity is not element 0."""
+
+    def make(name):
+        table = load_group(name).table
+        order = np.random.default_rng(0).permutation(len(table))
+        return Group.of(np.argsort(order)[table[np.ix_(order, order)]], name)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def untrained():
+    def make(group, model="transformer"):
+        config = RunConfig(group=group.name, model=model, d_model=16, d_mlp=24)
+        return build_model(config, group.order)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def coset_network(shuffled_group):
+    """S4 solved by coset circuits: two neurons for each of the 16 cosets Hg of the four S3.
+
+    The inputs cancel exactly when a·b is in Hg. Otherwise one of the two fires, and lowers Hg.
+    Returns the group, the weights, and each neuron's coset.
+    """
+    group = shuffled_group("S4")
+    [stabilisers] = [c for c in group.lattice.classes if c.order == 6]
+    left, right, output, cosets = [], [], [], []
+    for h in stabilisers.members:
+        firsts, label = np.unique(group.table[h.elements].min(0), return_inverse=True)
+        value = np.array([-3.0, -1.0, 1.0, 3.0])[label]
+        for g in firsts:
+            for sign in (1, -1):
+                left.append(sign * value)
+                right.append(-sign * value[group.table[g, group.inverse]])
+                output.append(-1.0 * (label == label[g]))
+                cosets.append(np.flatnonzero(label == label[g]).tolist())
+    return group, _mlp2(np.transpose(left), np.transpose(right), output), cosets

@@ -1,0 +1,158 @@
+"""Energy, rank, ablation, restriction and the kept and used rules."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from lit_grok.groups import load_group
+from lit_grok.instruments.ablation import excluded, restricted, without_blocks
+from lit_grok.instruments.energy import energy
+from lit_grok.instruments.forward import all_pairs, score
+from lit_grok.instruments.rank import block_ranks
+from lit_grok.instruments.roles import block_roles, block_sets
+from lit_grok.split import Split
+
+MODELS = ["transformer", "mlp", "mlp2"]
+
+
+def projector(group, block):
+    """From the character alone: P[x, y] = (d/n) χ(x·y⁻¹)."""
+    chi = group.characters.values[list(block.irrep_indices)].sum(0).real[group.class_of]
+    return torch.tensor(block.irrep_dim * chi[group.table[:, group.inverse]] / group.order).float()
+
+
+def plain_score(model, group, pairs, keep=None):
+    """The plain model's accuracy and loss, with the matrix `keep` applied to its embeddings."""
+    weights = {name: w.clone() for name, w in model.state_dict().items()}
+    for name in weights:
+        if name.startswith("W_E") and keep is not None:
+            weights[name][: group.order] = keep @ weights[name][: group.order]
+    a, b = pairs // group.order, pairs % group.order
+    logits = torch.func.functional_call(model, weights, (a, b))
+    answers = torch.tensor(group.table).long()[a, b]
+    return (logits.argmax(1) == answers).double().mean().item(), cross_entropy(
+        logits, answers
+    ).item()
+
+
+@pytest.mark.parametrize("name", ["S4", "Q8", "C7:C3@2"])
+def test_a_signal_in_one_block_has_energy_one_there_and_none_elsewhere(name, shuffled_group):
+    group = shuffled_group(name)
+    noise = torch.randn(group.order, 40, generator=torch.Generator().manual_seed(0))
+    for i, block in enumerate(group.blocks):
+        signal = projector(group, block) @ noise
+        weights = {"W_E": torch.cat([signal, torch.full((1, 40), 9.0)]), "W_U": signal.T}
+        found, expected = energy(group, weights), np.eye(len(group.blocks))[i]
+        assert found.embed == pytest.approx(expected, abs=1e-9)
+        assert found.unembed == pytest.approx(expected, abs=1e-9)
+        ranks = [r.rank for r in block_ranks(group, weights)["embed"]]
+        assert ranks == (expected * block.block_dim).tolist()
+
+
+def test_noise_has_the_baseline_energy_and_no_block_is_kept(planted_mlp2):
+    group, rng = load_group("S4"), np.random.default_rng(0)
+    weights = planted_mlp2(*rng.normal(size=(2, 24, 500)), rng.normal(size=(500, 24)))
+    baselines = [block.baseline for block in group.blocks]
+    # Four deviations of a χ² with 500 degrees of freedom.
+    assert energy(group, weights).embed == pytest.approx(baselines, rel=0.25)
+    assert block_sets(group, weights, None).kept == ()
+
+
+def test_rank_counts_the_planted_directions():
+    group = load_group("S4")
+    block = group.blocks[-1]
+    rows = np.zeros((24, 12))
+    rows[:, :2] = block.basis[:, :2] * [3.0, 0.5]
+    weights = {"W_E": torch.tensor(rows).float(), "W_U": torch.ones(12, 24)}
+    found = block_ranks(group, weights)["embed"][-1]
+    assert found.rank == 2
+    assert found.singular_values == pytest.approx([3, 0.5] + [0] * 7, abs=1e-6)
+
+
+def test_mlp2_keeps_a_block_that_is_strong_on_either_side_after_w_in(planted_mlp2):
+    group = load_group("D5")
+    first, second = group.blocks[1], group.blocks[2]
+    left = np.hstack([first.basis, 100 * group.blocks[3].basis[:, :1]])
+    weights = planted_mlp2(left, second.basis[:, :2], np.ones((2, 10)))
+    weights["W_in"][1] = 0  # so the large second column of the left embedding is never read
+    assert block_sets(group, weights, None).kept == (first, second)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_scores_equal_the_plain_model_with_projected_embeddings(kind, shuffled_group, untrained):
+    group = shuffled_group("C13:C4@5")  # 2,704 pairs, so more than one chunk
+    model, split = untrained(group, kind), Split.draw(group, 0.2, 3)
+    weights, eye = model.state_dict(), torch.eye(group.order)
+    projectors = [projector(group, block) for block in group.blocks]
+    for known, pairs in ((split, split.test), (None, all_pairs(group))):
+        intact = plain_score(model, group, pairs)[1]
+        costs = [plain_score(model, group, pairs, eye - p)[1] - intact for p in projectors]
+        roles = block_roles(group, weights, known)
+        assert [role.ablation_nats for role in roles] == pytest.approx(costs, abs=2e-6)
+
+    chosen, both = group.blocks[-2:], projectors[-2] + projectors[-1]
+    only, without = (
+        restricted(group, weights, split, chosen),
+        excluded(group, weights, split, chosen),
+    )
+    assert (only.accuracy, only.loss) == pytest.approx(plain_score(model, group, split.test, both))
+    expected = plain_score(model, group, split.train, eye - both)
+    assert (without.accuracy, without.loss) == pytest.approx(expected)
+
+
+def test_ablation_leaves_the_equals_row_alone(untrained):
+    group = load_group("S3")
+    weights = untrained(group).state_dict()
+    emptied = without_blocks(group, weights, group.blocks)["W_E"]
+    assert emptied[:-1].abs().max() < 1e-6
+    assert torch.equal(emptied[-1], weights["W_E"][-1])
+
+
+def test_only_the_planted_block_matters(coset_network):
+    group, weights, _ = coset_network
+    split = Split.draw(group, 0.5, 0)
+    roles = block_roles(group, weights, split)
+    [carrier] = [block for block, role in zip(group.blocks, roles, strict=True) if role.used]
+    assert carrier.irrep_dim == 3
+    for role in roles:
+        if role.name == carrier.name:
+            assert role.ablation_nats > 2
+        else:
+            assert role.ablation_nats == pytest.approx(0, abs=1e-5)
+    others = [block for block in group.blocks if block is not carrier]
+    assert restricted(group, weights, split, [carrier]).accuracy == 1
+    assert restricted(group, weights, split, others).loss == pytest.approx(np.log(24), abs=1e-4)
+    assert excluded(group, weights, split, [carrier]).loss == pytest.approx(np.log(24), abs=1e-4)
+    assert excluded(group, weights, split, others).accuracy == 1
+
+
+def test_a_block_too_weak_to_be_kept_is_used_if_the_model_needs_it(coset_network, planted_mlp2):
+    group, weights, _ = coset_network
+    idle = 1000 * group.blocks[1].basis  # a loud neuron with no output
+    left, right = (np.hstack([weights[name], idle]) for name in ("W_E_left", "W_E_right"))
+    loud = planted_mlp2(left, right, np.vstack([weights["W_U"], np.zeros(24)]))
+    sets = block_sets(group, loud, None)
+    assert sets.kept == (group.blocks[1],)
+    assert sets.used == (group.blocks[1], *block_sets(group, weights, None).kept)
+
+
+def test_what_cannot_be_measured_says_why(untrained):
+    group = load_group("S3")
+    weights, split = untrained(group, "mlp").state_dict(), Split.draw(group, 0.5, 0)
+    assert "no block" in restricted(group, weights, split, []).undefined["accuracy"]
+    assert "no block" in excluded(group, weights, split, []).undefined["loss"]
+    assert "unknown" in excluded(group, weights, None, group.blocks).undefined["loss"]
+    assert score(group, weights, all_pairs(group)[:0]).accuracy is None
+
+    weights["W_E"].zero_()
+    assert energy(group, weights).embed is None
+    assert "0/0" in block_roles(group, weights, split)[0].undefined["kept"]
+    weights["W_E"][0, 0] = torch.nan
+    assert "not finite" in energy(group, weights).undefined["embed"]
+    assert energy(group, weights).unembed.sum() == pytest.approx(1)
+    assert block_roles(group, weights, split)[0].undefined.keys() == {
+        "ablation_nats",
+        "kept",
+        "used",
+    }

@@ -1,0 +1,183 @@
+"""Neurons' blocks and subgroups, coset circuits, and the interventions."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+from lit_grok.groups import left_cosets, load_group, right_cosets, subgroups
+from lit_grok.groups.group import Group
+from lit_grok.instruments.interventions import interventions
+from lit_grok.instruments.neuron_inputs import neuron_inputs
+from lit_grok.instruments.neuron_sides import sides
+from lit_grok.instruments.neurons import neurons
+
+S4 = load_group("S4")
+[S3] = [c for c in S4.lattice.classes if c.order == 6]
+STEPS = np.array([-3.0, -1.0, 1.0, 3.0])
+
+
+def counts(census):
+    return [(row.order, row.count, row.kernel_only) for row in census.by_subgroup]
+
+
+def test_planted_circuits_are_found_with_their_cosets_and_pairings(coset_network):
+    group, weights, cosets = coset_network
+    census = neurons(group, weights)
+    assert (census.live, census.unassigned, counts(census)) == (32, 0, [(6, 32, False)])
+    [block] = census.by_block
+    assert (block.count, block.share) == (32, pytest.approx(1))
+    assert census.by_subgroup[0].spectrum == {block.name: 1}
+    assert [circuit.coset for circuit in census.circuits] == cosets
+    for circuit, neuron in zip(census.circuits, census.each, strict=True):
+        h, k = (group.lattice.subgroups[s.subgroup_number] for s in (neuron.left, neuron.right))
+        paired = np.array(circuit.pairing)[right_cosets(group, h), None] == left_cosets(group, k)
+        assert (paired == np.isin(group.table, circuit.coset)).all()
+        assert circuit.double_coset_sizes == [6, 18]
+        assert circuit.mismatch == pytest.approx(0, abs=1e-12)
+
+
+def test_output_rows_correlate_within_a_coset_only(coset_network):
+    group, weights, _ = coset_network
+    found = neurons(group, weights).unembedding
+    assert (found.same_coset.pairs, found.same_coset.mean) == (16, pytest.approx(1))
+    r = [np.corrcoef(x, y)[0, 1] for x, y in combinations(weights["W_U"].numpy(), 2)]
+    for wider in (found.same_class, found.all):
+        assert (wider.pairs, wider.mean, wider.deviation) == pytest.approx(
+            (496, -1 / 31, np.std(r))
+        )
+
+    noise = torch.randn(32, 24, generator=torch.Generator().manual_seed(0))
+    # 16 correlations of 24 points: the mean's deviation is 0.05.
+    assert abs(neurons(group, weights | {"W_U": noise}).unembedding.same_coset.mean) < 0.2
+
+
+@pytest.mark.parametrize("kind", ["transformer", "mlp", "mlp2"])
+def test_untrained_neurons_have_only_the_trivial_subgroup(kind, untrained):
+    census = neurons(S4, untrained(S4, kind).state_dict())
+    assert counts(census) == [(1, census.live, True)]
+    assert census.circuits == []
+    assert census.unembedding.same_coset.mean is None
+
+
+def test_cosets_on_the_wrong_side_are_not_counted(coset_network):
+    group, weights, _ = coset_network
+    swapped = weights | {"W_E_left": weights["W_E_right"], "W_E_right": weights["W_E_left"]}
+    assert 6 not in [row.order for row in neurons(group, swapped).by_subgroup]
+
+
+def test_a_generic_function_in_one_block_is_kernel_only(planted_mlp2):
+    rng = np.random.default_rng(0)
+    sign, plane = S4.blocks[1], S4.blocks[2]
+    # In the plane, the six cosets of the kernel get six well separated values.
+    inputs = np.stack([sign.basis[:, 0], plane.project(2.0 ** left_cosets(S4, plane.kernel))], 1)
+    census = neurons(S4, planted_mlp2(inputs, inputs, rng.normal(size=(2, 24))))
+    assert counts(census) == [(4, 1, True), (12, 1, True)]
+
+
+def test_the_pairing_of_a_normal_subgroup_is_the_one_on_which_the_inputs_cancel(planted_mlp2):
+    sign = S4.blocks[1]
+    u, even = sign.basis[:, 0], sign.kernel.tolist()
+    census = neurons(S4, planted_mlp2(np.stack([u, u], 1), np.stack([-u, u], 1), np.eye(2, 24)))
+    assert [c.coset for c in census.circuits] == [even, sorted(set(range(24)) - set(even))]
+
+
+def test_inputs_on_cosets_that_do_not_cancel_have_a_mismatch(planted_mlp2):
+    h = S3.representative
+    u = STEPS[right_cosets(S4, h), None]
+    v = STEPS[right_cosets(S4, h)][S4.inverse, None]  # equal to u where a·b is in H
+    [circuit] = neurons(S4, planted_mlp2(u, v, np.eye(1, 24))).circuits
+    assert circuit.mismatch == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("inside", "found"), [(0.009, True), (0.011, False)])
+def test_the_threshold_is_one_per_cent_of_the_variance(inside, found):
+    labels = right_cosets(S4, S3.representative)
+    signal, noise = STEPS[labels], np.random.default_rng(0).normal(size=24)
+    noise -= (np.bincount(labels, noise) / 6)[labels]
+    mixed = (1 - inside) ** 0.5 * signal / signal.std() + inside**0.5 * noise / noise.std()
+    [side] = sides(S4, mixed[:, None], "a")
+    assert (side.subgroup == S3.name) == found
+    assert not found or side.inside == pytest.approx(inside)
+
+
+@pytest.mark.parametrize("best", range(3))
+def test_of_subgroups_of_one_order_the_lower_variance_wins(best):
+    group = load_group("C2xC2xC2")
+    main, *others = group.blocks[1:]
+    # Three small signs vary inside the cosets of main's kernel, by 1.3% in all. Each is constant
+    # on one of that kernel's three subgroups of order 2, which so hold 0.8%, 0.9% and 0.9%.
+    halves = [h for h in group.lattice.subgroups if h.order == 2 and h.elements[1] in main.kernel]
+    x = main.basis[:, 0].copy()
+    for i, h in enumerate(halves):
+        small = next(block for block in others if h.elements[1] in block.kernel)
+        x += (0.005 if i == best else 0.004) ** 0.5 * small.basis[:, 0]
+    [side] = sides(group, x[:, None], "a")
+    assert group.lattice.subgroups[side.subgroup_number] is halves[best]
+
+
+def test_dead_lopsided_and_mixed_neurons_belong_to_no_class(planted_mlp2):
+    u, flat = STEPS[right_cosets(S4, S3.representative)], np.zeros(24)
+    v, sign = STEPS[left_cosets(S4, S3.representative)], S4.blocks[1].basis[:, 0]
+    inputs = [(u, v), (u - 9, v), (u, v), (flat + 0.1, flat), (u, flat + 0.3), (u, sign), (u, v)]
+    output = np.eye(7, 24) * np.array([1, 1, 0.0009, 1, 1, 1, 0.0011])[:, None]
+    census = neurons(S4, planted_mlp2(*np.transpose(inputs, (1, 2, 0)), output))
+    assert (census.dead, census.unassigned, counts(census)) == ([1, 2, 3], 2, [(6, 2, False)])
+    assert "constant" in census.each[1].right.undefined["subgroup"]
+    assert census.each[1].left.subgroup == S3.name
+
+
+def test_a_transformers_inputs_are_its_pre_activations_averaged_over_the_other_operand(untrained):
+    group = load_group("C13:C4@5")
+    model, pairs = untrained(group), torch.arange(52**2)
+    weights = model.state_dict()
+    # With no MLP output and W_in as the unembedding, the plain model returns its pre-activations.
+    cut = weights | {"W_out": 0 * weights["W_out"], "W_U": weights["W_in"]}
+    pre = torch.func.functional_call(model, cut, (pairs // 52, pairs % 52)).view(52, 52, -1)
+    found = neuron_inputs(group, weights)
+    pre = (pre - pre.mean((0, 1))).numpy()[..., found.indices]
+    assert len(found.indices) > 12
+    assert found.left == pytest.approx(pre.mean(1), abs=1e-5)
+    assert found.right == pytest.approx(pre.mean(0), abs=1e-5)
+    output = (weights["W_out"] @ weights["W_U"]).numpy()[found.indices]
+    assert found.output == pytest.approx(output.T, abs=1e-5)
+
+
+def test_with_too_many_subgroups_neurons_still_have_blocks(monkeypatch, coset_network):
+    group, weights, _ = coset_network
+    monkeypatch.setattr(subgroups, "MAX_SUBGROUPS", 5)
+    census = neurons(Group(group.table), weights)
+    assert (census.live, census.by_block[0].count, census.by_subgroup) == (32, 32, None)
+    assert "subgroups" in census.undefined["by_subgroup"]
+
+
+def test_coset_circuits_survive_what_keeps_the_cancellation_and_nothing_else(coset_network):
+    group, weights, _ = coset_network
+    found = interventions(group, weights, None)
+    assert (found.intact, found.negate_both, found.absolute_value) == (1, 1, 1)
+    assert max(found.negate_left, found.negate_right, found.swap_embeddings) < 0.25
+    assert found.large_noise < 0.5 < found.small_noise
+
+
+def test_interventions_equal_edits_to_the_plain_model(untrained):
+    model, pairs = untrained(S4, "mlp2"), torch.arange(24**2)
+    w, a, b = model.state_dict(), pairs // 24, pairs % 24
+    left, right = w["W_E_left"], w["W_E_right"]
+
+    def accuracy(first, second, act=torch.relu):
+        logits = act(torch.cat([first[a], second[b]], 1) @ w["W_in"]) @ w["W_U"]
+        return (logits.argmax(1).numpy() == S4.table.ravel()).mean()
+
+    found = interventions(S4, w, None)
+    assert found.swap_embeddings == accuracy(right, left)
+    assert found.negate_left == accuracy(-left, right)
+    assert found.negate_right == accuracy(left, -right)
+    assert found.negate_both == accuracy(-left, -right)
+    assert found.absolute_value == accuracy(left, right, torch.abs)
+
+
+def test_interventions_that_do_not_apply_say_so(untrained):
+    shared = interventions(S4, untrained(S4, "mlp").state_dict(), None)
+    assert shared.undefined.keys() == {"swap_embeddings"}
+    assert "MLPs only" in interventions(S4, untrained(S4).state_dict(), None).undefined["intact"]

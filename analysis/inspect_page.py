@@ -15,7 +15,7 @@ class Page:
     def __init__(self) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False)
         # A narrow window must never cut a number short.
-        self.console.width = max(self.console.width, 100)
+        self.console.width = max(self.console.width, 120)
         self.reasons: dict[str, None] = {}
 
     def show(self, owner: Json, key: str) -> str:

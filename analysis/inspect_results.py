@@ -66,7 +66,7 @@ def inspection(
     found: Json = {"run": run.name, "group": s.group.name, "order": s.group.order}
     found |= {"model": s.config.model, "snapshot": s.name, "epoch": s.epoch}
     found |= _origin(store, entries)
-    undefined = {}
+    undefined: dict[str, str] = {}
     for entry in entries:
         found |= entry["result"]
         undefined |= found.pop("undefined", {})

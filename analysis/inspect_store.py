@@ -12,6 +12,7 @@ from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot
+from lit_grok.threads import one_thread
 
 
 class Store:
@@ -34,7 +35,8 @@ class Store:
                 return stored
         except (OSError, ValueError, KeyError, AttributeError):
             pass  # missing or damaged, and it can be made again
-        result = compute()
+        with one_thread():  # as in training and replay, whose numbers these must equal
+            result = compute()
         entry = {
             "snapshot": snapshot.name,
             "epoch": snapshot.epoch,

@@ -117,6 +117,7 @@ def _neurons(page: Page, found: Json) -> None:
         _subgroups(page, census)
     if found["model"] != "transformer":
         edits = found["interventions"]
+        page.say("Coset circuits survive negating both embeddings, but not negating only one.")
         page.table(
             ["intervention", f"accuracy on {_held_out(found)}"],
             ([label, page.show(edits, key)] for key, label in _EDITS.items()),
@@ -172,9 +173,11 @@ def _probes(page: Page, found: Json) -> None:
         "at or below 0 does not rule out coset circuits. Where they do not, a positive excess may "
         "only mean that a block was missed."
     )
-    columns = {"accuracy": "probe", "null": "null", "excess_over_irrep": "excess\nkept"}
-    columns |= {"irreps_span": "kept\nspan", "excess_over_irrep_used": "excess\nused"}
-    columns |= {"irreps_span_used": "used\nspan"}
+    columns = {"accuracy": "probe", "null": "null"}
+    for role, suffix in (("kept", ""), ("used", "_used")):
+        columns[f"irrep_reference{suffix}"] = f"{role}\nirreps"
+        columns[f"excess_over_irrep{suffix}"] = "excess"
+        columns[f"irreps_span{suffix}"] = "span"
     ordered = sorted(found["probes"], key=lambda p: ["ab", "a", "b"].index(p["target"]))
     page.table(
         ["subgroup", "cosets", "target", *columns.values()],
@@ -182,7 +185,8 @@ def _probes(page: Page, found: Json) -> None:
     )
     page.say(
         "Coset ablation projects the span of the coset means of a·b out of what W_U reads. The "
-        "control does so for a shuffled partition. Errors are within the answer's coset or across."
+        "control does so for a shuffled partition. Errors are within the answer's coset or across. "
+        f"The intact loss is {page.show(ordered[0]['ablation']['intact'], 'loss')}."
     )
     measures = ("loss", "within_error", "across_error")
     page.table(

@@ -4,13 +4,11 @@ A tag with `kept` or `used` takes the blocks of the snapshot at hand. One with `
 `final_used` takes the last snapshot's, and so is logged in replay only.
 """
 
-from __future__ import annotations
-
 from statistics import median
-from typing import TYPE_CHECKING, Any, cast
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
+from callbacks.base import RunCallback
 from lit_grok.groups import Block
 from lit_grok.instruments.ablation import excluded, restricted
 from lit_grok.instruments.coset_ablation import coset_ablations
@@ -24,9 +22,7 @@ from lit_grok.instruments.rank import block_ranks
 from lit_grok.instruments.readout import TARGETS, Readout, Target, classes_to_probe
 from lit_grok.instruments.result import Result
 from lit_grok.instruments.roles import BlockSets, block_roles, block_sets
-
-if TYPE_CHECKING:
-    from lit_grok.module import GrokModule
+from lit_grok.module import GrokModule
 
 Tags = dict[str, float | None]
 
@@ -34,18 +30,18 @@ Tags = dict[str, float | None]
 def tags_of(prefix: str, result: Result, *names: str) -> Tags:
     """`prefix/NAME` for these fields of a result, or for all of them."""
     values = {name: getattr(result, name) for name in names} or result.numbers()
-    return {f"{prefix}/{name}": None if x is None else float(x) for name, x in values.items()}
+    return {f"{prefix}/{name}": x for name, x in values.items()}
 
 
-class Instrument(Callback):
+class Instrument(RunCallback):
     """Logs what `measure` returns. None means undefined; `inspect` gives the reason."""
 
     def __init__(self) -> None:
         self._final: dict[str, BlockSets] = {}
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        tags = self.measure(cast("GrokModule", pl_module))
-        pl_module.log_dict(cast(Any, {t: x if x is None else float(x) for t, x in tags.items()}))
+    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+        tags = self.measure(module)
+        module.log_dict({tag: None if x is None else float(x) for tag, x in tags.items()})
 
     def measure(self, m: GrokModule) -> Tags:
         raise NotImplementedError

@@ -99,7 +99,8 @@ def _fit_to(group: Group, model: ModelName, weights: dict[str, Tensor]) -> dict[
     if model == "mlp" and len(weights["W_E"]) == group.order + 1:
         weights["W_E"] = weights["W_E"][:-1]  # `=`, which the MLP never reads
     embedding = weights["W_E_left" if model == "mlp2" else "W_E"]
-    settings = {"model": model, "d_model": embedding.shape[1], "d_mlp": weights["W_in"].shape[1]}
+    settings: dict[str, object] = {"model": model, "d_model": embedding.shape[1]}
+    settings["d_mlp"] = weights["W_in"].shape[1]
     if model == "transformer":
         weights["W_pos"] = weights["W_pos"][:3]
         settings["n_heads"] = len(weights["W_Q"])

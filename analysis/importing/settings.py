@@ -27,7 +27,7 @@ _TRAINING = {
 
 def flattened(config: Mapping[str, Any]) -> dict[str, Any]:
     """{"data": {"group": g}} becomes {"data.group": g}."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         nested = isinstance(value, Mapping)
         flat |= {f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}

@@ -61,7 +61,7 @@ def dispatch(args: argparse.Namespace) -> int:
         show_group(args.group, args.json)
         return 0
     if args.command == "replay":
-        from analysis.replay import replay_paths
+        from analysis.replay_command import replay_paths
 
         return replay_paths(args.paths, args.callback)
     if args.command == "inspect":

@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from matplotlib.figure import Figure
@@ -61,7 +60,7 @@ class IsotypicEnergy(RunCallback):
         blocks = module.group.blocks
         figure = Figure(figsize=(7, figure_height(blocks)), layout="constrained")
         axes = figure.subplots()
-        shares = np.stack(list(self.columns.values()))
+        shares = torch.stack(list(self.columns.values())).numpy()
         add_scale(
             axes, draw_energy(axes, list(self.columns), shares, blocks, module.history.events)
         )

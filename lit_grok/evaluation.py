@@ -31,9 +31,11 @@ def evaluate(
         return float(losses.numpy()[pairs.numpy()].mean(dtype=np.float64))
 
     def accuracy(pairs: Tensor) -> float:
-        chosen = (column.index_select(0, pairs) for column in (guesses, data.all_pairs.product))
+        guess, label = (
+            column.index_select(0, pairs) for column in (guesses, data.all_pairs.product)
+        )
         # "micro" weighs pairs equally, as the study does; the default weighs classes equally.
-        share = multiclass_accuracy(*chosen, data.group.order, "micro", validate_args=False)
+        share = multiclass_accuracy(guess, label, data.group.order, "micro", validate_args=False)
         return round(share.item() * len(pairs)) / len(pairs)  # without float32's rounding
 
     train, test, leak_free = data.split.train, data.split.test, data.split.leak_free

@@ -66,15 +66,12 @@ class EventDetector(History):
 
     def observe(self, now: Evaluation) -> list[Event]:
         """The events that `now` reveals. Grok is dated four evaluations back."""
-        found = [
-            Event(name=name, epoch=now.epoch)
-            for name, happened in (
-                ("fit", now.train_acc >= SOLVED and self.epoch_of("fit") is None),
-                ("onset", self._is_onset(now)),
-                ("sharp_change", self._is_sharp(now)),
-            )
-            if happened
-        ]
+        happened: dict[EventName, bool] = {
+            "fit": now.train_acc >= SOLVED and self.epoch_of("fit") is None,
+            "onset": self._is_onset(now),
+            "sharp_change": self._is_sharp(now),
+        }
+        found = [Event(name=name, epoch=now.epoch) for name in happened if happened[name]]
         self.streak = [*self.streak, now.epoch][-GROK_STREAK:] if now.test_acc >= SOLVED else []
         if len(self.streak) == GROK_STREAK and self.epoch_of("grok") is None:
             found.append(Event(name="grok", epoch=self.streak[0]))

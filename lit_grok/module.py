@@ -62,7 +62,8 @@ class GrokModule(LightningModule):
     @cached_property
     def fast_step(self) -> TiledStep:
         kind = TransformerStep if self.config.model == "transformer" else MLPStep
-        return kind(self.model, self.group, self.split)
+        trains = self.final_weights is None
+        return kind(self.model, self.group, self.split if trains else None)
 
     @cached_property
     def optimizer(self) -> torch.optim.AdamW:

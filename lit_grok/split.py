@@ -26,9 +26,9 @@ class Split:
     @classmethod
     def draw(cls, group: Group, train_frac: float, seed: int) -> Self:
         n = group.order
-        trained = np.zeros(n * n, dtype=bool)
-        trained[np.random.default_rng(seed).permutation(n * n)[: round(train_frac * n**2)]] = True
-        trained = trained.reshape(n, n)
+        order = np.random.default_rng(seed).permutation(n * n)
+        trained = np.zeros((n, n), dtype=bool)
+        trained.flat[order[: round(train_frac * n**2)]] = True
         leaks = (group.table == group.table.T) & trained.T
         return cls(_indices(trained), _indices(~trained), _indices(~trained & ~leaks))
 

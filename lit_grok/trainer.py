@@ -14,6 +14,8 @@ from lit_grok.module import GrokModule
 class GrokTrainer(Trainer):
     """`current_epoch` and `global_step` are the run's epoch: after a resume and in replay too."""
 
+    callbacks: list[Callback]
+
     def __init__(self, module: GrokModule, callbacks: Sequence[Callback], logger: Logger) -> None:
         for chatty in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(chatty).setLevel(logging.WARNING)

@@ -56,10 +56,11 @@ def make_plan(space: Space, out: Path) -> Plan:
     stored: dict[str, Manifest] = {}
     found: dict[str, RunFolder] = {}
     for folder, manifest in read_manifests(out)[0].items():
-        if (job := jobs.get(manifest.config_hash)) and not manifest.imported_from:
+        identity = manifest.config_hash
+        if identity in jobs and not manifest.imported_from:
             stored[folder.path.name] = manifest
-            if manifest.config_hash not in found or folder == job.folder:
-                found[manifest.config_hash] = folder
+            if identity not in found or folder == jobs[identity].folder:
+                found[identity] = folder
     for identity, folder in found.items():
         config = stored[folder.path.name].config.with_larger_budget(jobs[identity].config)
         jobs[identity] = replace(jobs[identity], config=config, folder=folder)

@@ -163,9 +163,7 @@ class Sweep:
         self._say(f"Results: {plan.out / 'results.csv'}")
         unfinished = sum(update.state not in ENDED for update in latest.values())
         if unfinished:
-            tell(
-                f"Stopped with {unfinished} of {len(plan.jobs)} unfinished; the same command resumes."
-            )
+            tell(f"Stopped with {unfinished} unfinished; the same command resumes.")
         return self.stop.status or int(bool(failed or unfinished))
 
     def _say(self, text: str) -> None:

@@ -37,7 +37,7 @@ class BetweenSteps(Callback):
 
 
 class Training:
-    """The caller holds the folder's lock. Creating this takes the run up where last.ckpt left it."""
+    """The caller holds the folder's lock. Creating this resumes from last.ckpt."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Training:
         self.logger = RunLogger(self.module, self.folder.path, tables)
         self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
         self.checkpoint = LastCheckpoint(self.folder, manifest)
-        callbacks = [self.events, self.snapshots, IsotypicEnergy(), Dashboard()]
+        callbacks: list[Callback] = [self.events, self.snapshots, IsotypicEnergy(), Dashboard()]
         callbacks += [make() for make in dict.fromkeys(extra) if make is not IsotypicEnergy]
         callbacks += [BetweenSteps(should_stop), self.checkpoint]
         self.trainer = GrokTrainer(self.module, callbacks, self.logger)

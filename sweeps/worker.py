@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from filelock import Timeout
-from threadpoolctl import threadpool_limits
 
 from callbacks.loading import load_callback
 from lit_grok.command import describe
 from lit_grok.events import History
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
+from lit_grok.threads import one_thread
 from sweeps.job import Job, Settings, Update
 from sweeps.packs import train_pack
 from sweeps.stored import claim, record_failure
@@ -38,7 +38,7 @@ class Worker:
 
     def train(self, jobs: Sequence[Job]) -> None:
         """A run that fails is recorded as failed, and disturbs no other."""
-        with ExitStack() as held, _one_thread():
+        with ExitStack() as held, one_thread():
             for job in jobs:
                 with self._guard(job):
                     self._open(job, held)
@@ -120,15 +120,3 @@ def _update(job: Job, state: str, history: History, rate: float | None = None) -
     last = history.last
     epoch, accuracy = (last.epoch, last.test_acc) if last else (0, None)
     return Update(job.name, state, epoch, accuracy, history.epoch_of("grok"), rate)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A run has one core, and sums split over threads would not repeat bit for bit."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)

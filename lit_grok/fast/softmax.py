@@ -12,7 +12,8 @@ def cross_entropy(
 ) -> None:
     """Fill `losses` for each row. `padding` is 0 for a class and −∞ past the last one.
 
-    With a `scale`, the logits become the gradient of scale · Σ loss. With 0, `guesses` is filled.
+    `guesses` is filled unless it is empty. With a `scale` other than 0, the logits become the
+    gradient of scale · Σ loss.
     """
     width = logits.shape[1]
     for p in range(len(labels)):
@@ -21,7 +22,7 @@ def cross_entropy(
             highest = maximum(highest, load(logits, (p, j)) + load(padding, (j,)))
         top = lane_max(highest)
         losses[p] = top - logits[p, labels[p]]
-        if not scale:
+        if len(guesses):
             guess = 0  # the first of equal logits, as argmax takes
             while guess < width - 1 and logits[p, guess] + padding[guess] != top:
                 guess += 1

@@ -28,44 +28,57 @@ class Pairs(NamedTuple):
     guesses: Array
 
 
-def _pairs(group: Group, indices: Array) -> tuple[Pairs, Array]:
+def _pairs(group: Group, indices: Array) -> Pairs:
     n = group.order
-    indices = indices[np.argsort(indices % n // BAND, kind="stable")]
-    a, b = np.divmod(indices, n)
+    a, b = np.divmod(indices[np.argsort(indices % n // BAND, kind="stable")], n)
     padding = np.where(np.arange(pad(n)) < n, 0, -np.inf).astype(np.float32)
     losses, guesses = np.zeros(len(a), np.float32), np.zeros(len(a), np.int64)
-    return Pairs(a, b, group.table[a, b], padding, losses, guesses), indices
+    return Pairs(a, b, group.table[a, b], padding, losses, guesses)
 
 
 class TiledStep:
-    """The loss and gradients of one model on one CPU core. Weights are read afresh at each call."""
+    """The loss and gradients of one model on one CPU core. Weights are read afresh at each call.
+
+    Without a split it can only evaluate.
+    """
 
     def __init__(self, model: GroupModel, group: Group, split: Split | None) -> None:
         self.model = model
         self.n = group.order
         self.gradients = {name: torch.zeros_like(w) for name, w in model.named_parameters()}
         self._product = Products()
-        self._train = _pairs(group, split.train.numpy())[0] if split else None
-        self._all, indices = _pairs(group, np.arange(self.n**2))
-        self._position = np.argsort(indices)
+        self._train = _pairs(group, split.train.numpy() if split else np.arange(0))
+        self._test = _pairs(group, split.test.numpy() if split else np.arange(self.n**2))
+        self._evaluated: dict[str, Array] | None = None
 
     def loss_and_gradients(self) -> float:
         """The training loss. Its gradients are left in `gradients`."""
-        assert self._train is not None, "training needs a split"
-        weights = self._weights()
-        self._prepare(weights)
-        self._run(self._train, 1 / len(self._train.a))
+        weights, evaluated, self._evaluated = self._weights(), self._evaluated, None
+        if evaluated is None or not all(
+            np.array_equal(w, evaluated[k]) for k, w in weights.items()
+        ):
+            self._prepare(weights)
+            self._run(self._train._replace(guesses=self._train.guesses[:0]), 1 / len(self._train.a))
         for name, gradient in self._to_weights(weights).items():
             self.gradients[name].numpy()[...] = gradient
         return float(self._train.losses.mean(dtype=np.float64))
 
     def evaluate(self) -> tuple[Float[Tensor, "pair"], Int[Tensor, "pair"]]:
-        """The loss and the guess at each of the n² pairs."""
-        self._prepare(self._weights())
-        self._run(self._all, 0.0)
-        # A row of NaN has no largest logit, and leaves its guess in the padding.
-        guesses = self._all.guesses[self._position].clip(max=self.n - 1)
-        return torch.from_numpy(self._all.losses[self._position]), torch.from_numpy(guesses)
+        """The loss and the guess at each of the n² pairs.
+
+        The training pairs go backward too. The next step then finds its work done, unless a
+        callback has changed the weights.
+        """
+        weights = self._weights()
+        self._prepare(weights)
+        self._run(self._test, 0.0)
+        if len(self._train.a):
+            self._run(self._train, 1 / len(self._train.a))
+            self._evaluated = {name: weight.copy() for name, weight in weights.items()}
+        losses, guesses = (np.empty((self.n, self.n), kind) for kind in (np.float32, np.int64))
+        for pairs in (self._train, self._test):
+            losses[pairs.a, pairs.b], guesses[pairs.a, pairs.b] = pairs.losses, pairs.guesses
+        return torch.from_numpy(losses.ravel()), torch.from_numpy(guesses.ravel())
 
     def _weights(self) -> dict[str, Array]:
         return {name: w.detach().numpy() for name, w in self.model.named_parameters()}

@@ -55,7 +55,9 @@ class EpochLogger(Logger):
 class RunLogger(EpochLogger):
     """`tables` gives CSV files and their columns. Any other value is a row of callbacks.csv."""
 
-    def __init__(self, module: GrokModule, folder: Path, tables: Mapping[str, Sequence[str]]):
+    def __init__(
+        self, module: GrokModule, folder: Path, tables: Mapping[str, Sequence[str]]
+    ) -> None:
         super().__init__(module, folder, "train")
         self._tables = {tuple(columns): name for name, columns in tables.items()}
         self._reserved = {column for columns in tables.values() for column in columns}

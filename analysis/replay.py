@@ -1,0 +1,113 @@
+"""Drives callbacks through a Lightning Trainer over a run's stored snapshots, with no training."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, takewhile
+from pathlib import Path
+
+from lightning import Callback
+
+from lit_grok.data import Batch
+from lit_grok.errors import DamagedFile
+from lit_grok.module import GrokModule
+from lit_grok.runs.atomic import write_atomic
+from lit_grok.runs.cells import UNDEFINED, csv_text
+from lit_grok.runs.event_file import PREFIX
+from lit_grok.runs.folder import RunFolder
+from lit_grok.runs.logger import EpochLogger
+from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.provenance import provenance
+from lit_grok.runs.snapshot import Snapshot, open_snapshot, snapshots
+from lit_grok.threads import one_thread
+from lit_grok.trainer import GrokTrainer
+
+
+class ReplayModule(GrokModule):
+    """Where training would take its steps, this loads the next snapshot."""
+
+    def __init__(self, last: Snapshot, manifest: Manifest, stored: Iterator[Snapshot]) -> None:
+        super().__init__(last.config, last.group, last.split)
+        self.history, self.final_weights = manifest, last.weights
+        self.snapshot_names: dict[int, str] = {}
+        self._stored = stored
+        self._load(next(stored))
+
+    @property
+    def evaluation_due(self) -> bool:
+        return self._due
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, batch: Batch, batch_index: int) -> None:
+        if (snapshot := next(self._stored, None)) is None:
+            self.trainer.should_stop = True
+        else:
+            self._load(snapshot)
+
+    def on_validation_end(self) -> None:
+        self._due = False
+
+    def _load(self, snapshot: Snapshot) -> None:
+        self.model.load_state_dict(snapshot.weights)
+        self.epoch, self._due = snapshot.epoch, True
+        self.snapshot_names[snapshot.epoch] = snapshot.name
+
+
+class ReplayLogger(EpochLogger):
+    """One callback's values. They replace an earlier replay's only once they are complete."""
+
+    def __init__(self, module: ReplayModule, folder: Path, label: str) -> None:
+        super().__init__(module, folder, label)
+        self.label, self.snapshot_names = label, module.snapshot_names
+        self.rows: dict[int, dict[str, float | None]] = {}
+
+    def record(self, values: Mapping[str, float | None]) -> None:
+        self.rows.setdefault(self.module.epoch, {}).update(values)
+        self.experiment.add_values(values, self.module.epoch)
+
+    def keep(self, training_commit: str) -> Path:
+        tags = list(dict.fromkeys(tag for row in self.rows.values() for tag in row))
+        table: list[Sequence[object]] = [
+            ["epoch", "snapshot", "training_commit", "analysis_commit", *tags]
+        ]
+        for epoch, name in self.snapshot_names.items():
+            cells = [self.rows.get(epoch, {}).get(tag, "") for tag in tags]
+            source = [epoch, name, training_commit, provenance().revision]
+            table.append([*source, *(UNDEFINED if cell is None else cell for cell in cells)])
+        path = self.folder / f"{self.label}.csv"
+        write_atomic(path, csv_text(table))
+        for earlier in self.folder.glob(f"{PREFIX}.*.{self.label}"):
+            if earlier.name < self.experiment.file.path.name:
+                earlier.unlink(missing_ok=True)
+        return path
+
+
+def replay(
+    run: RunFolder,
+    callback: type[Callback],
+    label: str,
+    on_damage: Callable[[DamagedFile], None],
+    on_progress: Callable[[int], None] = lambda total: None,
+) -> Path:
+    """Trace one callback over one run, and return its CSV file, analysis/LABEL.csv."""
+    manifest = run.manifest()
+    last = open_snapshot(run, on_damage=on_damage)
+    total = sum(epoch < last.epoch for epoch in run.snapshot_paths()) + 1
+
+    def in_turn() -> Iterator[Snapshot]:
+        # A live run may go on meanwhile, but "the last snapshot" has to stay the last.
+        earlier = takewhile(lambda snapshot: snapshot.epoch < last.epoch, snapshots(run, on_damage))
+        for snapshot in chain(earlier, [last]):
+            yield snapshot
+            on_progress(total)
+
+    module = ReplayModule(last, manifest, in_turn())
+    run.analysis_dir.mkdir(exist_ok=True)
+    logger = ReplayLogger(module, run.analysis_dir, label)
+    try:
+        with one_thread():
+            GrokTrainer(module, [callback()], logger).run()
+        return logger.keep(manifest.training_revision)
+    except BaseException:
+        logger.experiment.file.path.unlink(missing_ok=True)
+        raise

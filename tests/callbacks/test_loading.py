@@ -1,0 +1,34 @@
+import sys
+
+import pytest
+from support.lab import CALLBACKS
+
+from callbacks.loading import load_callback
+from lit_grok.errors import InputError
+
+
+def test_a_users_callbacks_py_is_found_first_and_replaces_nothing(tmp_path):
+    (tmp_path / "beside_it.py").write_text("ANSWER = 42")
+    (tmp_path / "callbacks.py").write_text(
+        "import lightning, beside_it\nclass Mine(lightning.Callback): answer = beside_it.ANSWER"
+    )
+    ours, path = sys.modules["callbacks"], list(sys.path)
+    assert load_callback("callbacks:Mine", tmp_path).answer == 42
+    assert load_callback("callbacks.py:Mine", tmp_path).answer == 42
+    assert (sys.modules["callbacks"], sys.path) == (ours, path)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("enrgy", "did you mean `energy`"),
+        ("absent:Mine", "No module named 'absent'"),
+        ("absent.py:Mine", "absent.py: No such file"),
+        (f"{CALLBACKS}:Nrom", "unknown lightning.Callback `Nrom`"),
+        (f"{CALLBACKS}:NeedsArguments", "must take no arguments"),
+        (f"{CALLBACKS}:ZeroGrad", "on_before_zero_grad, which would never fire"),
+    ],
+)
+def test_a_bad_callback_is_named(spec, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load_callback(spec, tmp_path)

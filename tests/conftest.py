@@ -1,0 +1,24 @@
+import pytest
+import torch
+from support.lab import TINY, sweep
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def grokked_sweep(tmp_path_factory):
+    """One real run that groks. Tests copy it before they change it."""
+    out = tmp_path_factory.mktemp("grokked")
+    assert sweep(out, "group=D24", "seed=0", "eval_every=5") == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def tiny_sweep(tmp_path_factory):
+    """`TINY`, never interrupted: what every other way of training it must equal."""
+    out = tmp_path_factory.mktemp("tiny")
+    assert sweep(out, *TINY) == 0
+    return out

@@ -1,0 +1,67 @@
+import pytest
+
+from lit_grok.config import RunConfig
+from lit_grok.errors import InputError
+
+
+def config(**values):
+    return RunConfig.parse({"group": "D4", **values})
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"weight_deacy": 1}, "unknown key `weight_deacy`; did you mean `weight_decay`"),
+        ({"train_frac": "1.5"}, "`train_frac` is 1.5, but should be less than 1"),
+        ({"lr": "nan"}, "`lr` is nan, but should be a finite number"),
+        ({"seed": True}, "`seed` is True"),
+        ({"seed": 2**32}, "`seed` is 4294967296"),
+        ({"epochs": "2.5"}, "`epochs` is 2.5"),
+        ({"n_heads": 5}, r"`n_heads` \(5\) must divide `d_model` \(64\)"),
+        ({"model": "lstm"}, "'transformer', 'mlp' or 'mlp2'"),
+    ],
+)
+def test_a_bad_value_is_named(values, message):
+    with pytest.raises(InputError, match=message):
+        config(**values)
+
+
+def test_numbers_may_be_typed_as_people_type_them():
+    typed = config(lr="1e-2", epochs="1e5", weight_decay="2", model="MLP", eval_every="1_000")
+    assert typed == config(lr=0.01, epochs=100_000, weight_decay=2.0, model="mlp", eval_every=1000)
+
+
+def test_identity_leaves_out_the_label_and_the_budget():
+    same = config(group="renamed", epochs=7, settle=None)
+    assert same.identity("t") == config().identity("t") != config().identity("another table")
+    assert config(model="mlp", n_heads=3).identity("t") == config(model="mlp").identity("t")
+    assert config(weight_decay=-0.0).identity("t") == config(weight_decay=0).identity("t")
+
+
+def test_identity_holds_every_other_key():
+    changes = {"model": "mlp", "d_model": 8, "d_mlp": 8, "n_heads": 2, "train_frac": 0.5, "lr": 1}
+    changes |= {"beta1": 0.5, "beta2": 0.5, "weight_decay": 2, "seed": 1, "eval_every": 1}
+    assert set(changes) == set(RunConfig.model_fields) - {"group", "epochs", "settle"}
+    identities = {config(**{key: value}).identity("t") for key, value in changes.items()}
+    assert len(identities | {config().identity("t")}) == len(changes) + 1
+
+
+def test_a_key_added_later_leaves_identities_alone_at_its_default():
+    class Later(RunConfig):
+        dropout: float = 0.0
+
+    assert Later(group="D4").identity("t") == config().identity("t")
+    assert Later(group="D4", dropout=0.1).identity("t") != config().identity("t")
+
+
+def test_budgets_round_up_exactly():
+    assert config(epochs=101).budget == 110
+    assert config(settle=0.1).settle_epoch(100) == 110
+    assert config().settle_epoch(250) == 320
+    assert config(settle=None).settle_epoch(250) is None
+
+
+def test_the_larger_budget_wins_key_by_key():
+    merged = config(epochs=10, settle=0.5).with_larger_budget(config(epochs=20, settle=0.1))
+    assert (merged.epochs, merged.settle) == (20, 0.5)
+    assert config(settle=9).with_larger_budget(config(settle=None)).settle is None

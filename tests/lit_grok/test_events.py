@@ -1,0 +1,50 @@
+from lit_grok.config import RunConfig
+from lit_grok.events import MAX_SHARP_CHANGES, Evaluation, EventDetector
+
+
+def observe(**columns):
+    detector = EventDetector()
+    rest = {"train_loss": 1, "train_acc": 1, "test_loss": 1, "test_acc": 0, "leak_free_acc": 0}
+    for index, values in enumerate(zip(*columns.values(), strict=True)):
+        row = rest | dict(zip(columns, values, strict=True))
+        detector.observe(Evaluation(epoch=10 * index, weight_norm=1, **row))
+    return detector
+
+
+def epochs(detector, name):
+    return [event.epoch for event in detector.events if event.name == name]
+
+
+def test_fit_fires_once():
+    assert epochs(observe(train_acc=[0.5, 0.989, 0.99, 0.5, 1]), "fit") == [20]
+
+
+def test_grok_is_the_first_of_five_in_a_row():
+    accuracies = [1, 1, 1, 1, 0.98, 0.99, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1]
+    assert epochs(observe(test_acc=accuracies), "grok") == [50]
+    assert epochs(observe(test_acc=accuracies[:9]), "grok") == []
+
+
+def test_onset_is_measured_from_the_lowest_point_since_fit():
+    detector = observe(
+        train_acc=[0, 0, 1, 1, 1, 1, 1], leak_free_acc=[0, 0.5, 0.25, 0.2, 0.29, 0.3, 0.9]
+    )
+    assert epochs(detector, "onset") == [50]
+    assert epochs(observe(leak_free_acc=[None, None]), "onset") == []
+
+
+def test_a_sharp_change_halves_or_doubles_the_test_loss():
+    detector = observe(test_loss=[4, 2.1, 1.05, 2.0, 4.0, 0, 0])
+    assert epochs(detector, "sharp_change") == [20, 40, 50]
+
+
+def test_endless_oscillation_is_listed_only_so_far():
+    assert len(epochs(observe(test_loss=[1, 3] * 300), "sharp_change")) == MAX_SHARP_CHANGES
+
+
+def test_a_grokked_run_settles_only_at_a_good_evaluation():
+    config, start = RunConfig(group="D4", settle=1.0), [0] * 5 + [1] * 5
+    assert not observe(test_acc=start).is_over(config)
+    assert not observe(test_acc=[*start, 0.9]).is_over(config)
+    assert observe(test_acc=[*start, 1]).is_over(config)
+    assert not observe(test_acc=[*start, 1]).is_over(RunConfig(group="D4", settle=None))

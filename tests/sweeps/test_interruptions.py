@@ -1,0 +1,117 @@
+"""Real processes and real Ray, stopped in every way that a laptop or a node stops them."""
+
+import os
+import signal
+
+import psutil
+from support.lab import TINY, callback, record, rows, sweep
+from support.processes import command, in_namespace, running, visits
+
+from lit_grok.runs.folder import runs_in
+
+THREE = (*TINY, "seed=0..2")
+WATCHED = [*callback("Dawdle"), *callback("SaveOften"), "--workers", "2"]
+
+
+def test_every_kind_of_stop_leaves_a_sweep_that_finishes_with_the_same_bits(tmp_path):
+    out = tmp_path / "out"
+    words = command(out, *THREE, flags=WATCHED)
+    (tmp_path / "slow").touch()
+
+    def let_it_train(started):
+        before = len(visits(tmp_path, 0))
+        started.until(lambda: len(visits(tmp_path, 0)) >= before + 3)
+        started.family()
+
+    for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)):
+        with running(words, tmp_path) as started:
+            let_it_train(started)
+            send(started.process.pid, number)
+            assert started.finish() == 128 + number, started.output
+        assert "Traceback" not in started.output
+        assert runs_in(out)[0].manifest().last.epoch == visits(tmp_path, 0)[-1][1]  # none lost
+        assert rows(out / "results.csv")[0]["status"] == "unfinished"
+
+    with running(words, tmp_path) as started:
+        let_it_train(started)
+        started.process.kill()
+        assert started.finish() == -signal.SIGKILL
+
+    with running(words, tmp_path) as started:
+        let_it_train(started)
+        os.kill(visits(tmp_path, 0)[-1][0], signal.SIGKILL)
+        (tmp_path / "slow").unlink()
+        assert started.finish() == 0, started.output
+
+    assert len({process for process, _ in visits(tmp_path, 0)}) == 5
+    assert sweep(tmp_path / "straight", *THREE) == 0
+    assert record(out) == record(tmp_path / "straight")
+
+
+def test_failures_are_named_and_bounded_and_stop_no_other_run(tmp_path):
+    flags = [*callback("FailSeedOne"), *callback("KillSeedTwo"), "--workers", "2"]
+    with running(command("out", *TINY, "seed=2,1,0", flags=flags), tmp_path) as started:
+        assert started.finish() == 1, started.output
+    statuses = {row["seed"]: row["status"] for row in rows(tmp_path / "out/results.csv")}
+    assert statuses == {"0": "not_grokked", "1": "failed", "2": "failed"}
+    assert (tmp_path / "deaths").read_text() == "xxxx"
+    _, raised, killed = (run.name for run in runs_in(tmp_path / "out"))
+    assert f"error: {raised} failed: ValueError: planted fault" in started.output
+    assert f"error: {killed} failed: its worker died 4 times" in started.output
+
+
+def test_a_sweep_needs_only_loopback_and_shares_its_folder_with_another(tiny_sweep, tmp_path):
+    (tmp_path / "slow").touch()
+    first = command("out", *TINY, flags=[*callback("Dawdle"), "--workers", "1"])
+    second = command("out", *TINY, "seed=0..1", flags=[*callback("Dawdle"), "--in-process"])
+    with running(in_namespace("net", "ip link set lo up", first), tmp_path) as one:
+        one.until(lambda: visits(tmp_path, 0))
+        sockets = listening(one)
+        worker = psutil.Process(visits(tmp_path, 0)[0][0])
+        worker.suspend()  # so that it still holds the run, however long the other takes to start
+        with running(second, tmp_path) as two:
+            two.until(lambda: visits(tmp_path, 1))
+            (tmp_path / "slow").unlink()
+            worker.resume()
+            assert (one.finish(), two.finish()) == (0, 0), one.output + two.output
+
+    assert sockets and sockets <= LOOPBACK
+    assert "another command is training it" in two.output
+    assert visits(tmp_path, 0) == [(worker.pid, epoch) for epoch in range(0, 301, 10)]
+    assert record(tmp_path / "out").items() >= record(tiny_sweep).items()
+
+
+# 127.0.0.1, ::1 and ::ffff:127.0.0.1, as the kernel prints them
+LOOPBACK = {"0100007F", "0" * 24 + "01000000", "0" * 16 + "FFFF00000100007F"}
+
+
+def listening(started):
+    """The addresses of all listening sockets in the process's network namespace."""
+    found = set()
+    for table in ("tcp", "tcp6", "udp", "udp6"):
+        with open(f"/proc/{started.process.pid}/net/{table}") as lines:  # noqa: PTH123
+            sockets = [line.split() for line in lines][1:]
+        found |= {s[1].partition(":")[0] for s in sockets if s[3] == "0A" or "udp" in table}
+    return found
+
+
+def test_a_full_disk_stops_the_sweep_and_leaves_every_file_whole(tiny_sweep, tmp_path):
+    (tmp_path / "disk").mkdir()
+    words = command("disk", *TINY, "seed=0..1", flags=["--in-process"])
+    keep = ["sh", "-c", '"$@"; status=$?; cp -r disk kept; exit $status', "-", *words]
+    small = in_namespace("mount", "mount -t tmpfs -o size=200k none disk", keep)
+    with running(small, tmp_path) as started:
+        assert started.finish() == 1, started.output
+    assert "No space left on device" in started.output and "Traceback" not in started.output
+    assert sweep(tmp_path / "kept", *TINY) == 0
+    assert record(tmp_path / "kept") == record(tiny_sweep)
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "disk").mkdir()
+    frozen = in_namespace("mount", "mount -t tmpfs -o ro none disk", command("disk/out", *TINY))
+    with running(frozen, tmp_path) as started:
+        assert started.finish() == 1
+    assert started.output.endswith(
+        f"cannot write to --out {tmp_path}/disk/out: Read-only file system\n"
+    )

@@ -1,0 +1,88 @@
+"""Packs against runs that train alone."""
+
+import numpy as np
+import pytest
+import torch
+from support.lab import TINY, analyze, callback, curves, only_run, sweep
+
+from lit_grok.errors import InputError
+from lit_grok.runs.folder import runs_in
+from sweeps.cost import pack_bytes
+from sweeps.plan import make_plan
+from sweeps.space import Space
+from sweeps.trials import Hardware, schedule
+
+SHORT = (*TINY, "lr=1e-3", "epochs=60")
+PACK = ["--pack", "16", "--device", "cuda" if torch.cuda.is_available() else "cpu"]
+
+
+def assert_alike(run, twin):
+    assert run.snapshot_paths().keys() == twin.snapshot_paths().keys()
+    assert run.manifest().status == twin.manifest().status
+    for key in ("epoch", "train_loss", "test_loss", "weight_norm"):
+        np.testing.assert_allclose(run.metrics()[key], twin.metrics()[key], rtol=1e-3, err_msg=key)
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp2"])
+def test_each_run_of_a_pack_is_the_run_that_it_would_be_alone(model, tmp_path):
+    settings = (*SHORT, f"model={model}", "group=D6,Dic3", "seed=0..1", "weight_decay=0,2")
+    flags = [*callback("Norm"), *callback("Count"), *callback("Shrink")]
+    assert sweep(tmp_path / "alone", *settings, flags=flags) == 0
+    assert sweep(tmp_path / "packed", *settings, flags=[*flags, *PACK]) == 0
+    for run, twin in zip(runs_in(tmp_path / "packed"), runs_in(tmp_path / "alone"), strict=True):
+        assert_alike(run, twin)
+        assert "in a pack" in run.manifest().devices[0]
+        for tag in ("mine/norm", "mine/epoch", "count"):
+            np.testing.assert_allclose(curves(run.path)[tag], curves(twin.path)[tag], rtol=1e-3)
+
+
+def test_runs_move_between_packs_and_cores_at_any_epoch(tmp_path):
+    out = tmp_path / "mixed"
+    assert sweep(tmp_path / "alone", *SHORT, "seed=0..1") == 0
+    assert sweep(out, *SHORT, "epochs=20") == 0
+    assert sweep(out, *SHORT, "epochs=40", "seed=0..1", flags=PACK) == 0
+    assert sweep(out, *SHORT, "seed=0..1") == 0
+    for run, twin in zip(runs_in(out), runs_in(tmp_path / "alone"), strict=True):
+        assert_alike(run, twin)
+        assert len(run.manifest().devices) == 2
+    assert analyze("replay", out) == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "outcome"), [("PoisonSeedOne", 0, "diverged"), ("FailSeedOne", 1, "failed")]
+)
+def test_a_run_that_drops_out_disturbs_no_other(fault, status, outcome, tmp_path):
+    assert sweep(tmp_path / "alone", *SHORT, "epochs=100") == 0
+    flags = [*callback(fault), *PACK]
+    assert sweep(tmp_path / "packed", *SHORT, "epochs=100", "seed=0..1", flags=flags) == status
+    healthy, faulty = runs_in(tmp_path / "packed")
+    assert faulty.manifest().status == outcome
+    assert_alike(healthy, only_run(tmp_path / "alone"))
+
+
+def test_snapshots_of_a_history_that_another_device_will_not_repeat_are_set_aside(tmp_path):
+    assert sweep(tmp_path, *TINY, flags=[*callback("CrashAfterCheckpoint"), *PACK]) == 1
+    run = only_run(tmp_path)
+    ahead = {path.name for epoch, path in run.snapshot_paths().items() if epoch > 70}
+    assert sweep(tmp_path, *TINY) == 0
+    assert ahead and ahead <= {path.name for path in run.path.glob("set_aside/*/*")}
+
+
+def test_step_hooks_are_refused_by_name(tmp_path):
+    with pytest.raises(InputError, match=r"GradientNorm.*on_before_optimizer_step.*in a pack"):
+        sweep(tmp_path / "out", *TINY, flags=[*callback("GradientNorm"), *PACK])
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("space", ["pair", "ladder", "dim5"])
+@pytest.mark.parametrize(("cards", "gigabytes"), [(1, 80), (1, 2), (4, 16)])
+def test_packs_have_one_shape_and_fit_their_cards(space, cards, gigabytes, tmp_path):
+    jobs = make_plan(Space.load(space), tmp_path).jobs
+    planned = schedule(jobs, Hardware(16, cards, gigabytes * 10**9), None)
+    assert sorted(job.name for pack in planned.trials for job in pack) == sorted(
+        j.name for j in jobs
+    )
+    assert planned.at_once * planned.card_share <= cards <= len(planned.trials)
+    for pack in planned.trials:
+        assert sum(map(pack_bytes, pack)) < planned.card_share * gigabytes * 10**9
+        assert len({(j.group.order, j.config.model, j.config.train_frac) for j in pack}) == 1

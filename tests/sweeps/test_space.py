@@ -1,0 +1,107 @@
+import pytest
+
+from lit_grok.errors import InputError
+from lit_grok.groups import load_group
+from lit_grok.runs.cells import csv_text
+from sweeps.plan import make_plan
+from sweeps.space import Space, shipped_spaces
+
+
+def jobs(tmp_path, text, arms=(), settings=()):
+    path = tmp_path / "space.yaml"
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return make_plan(Space.load(str(path)).select(arms, settings), tmp_path / "out").jobs
+
+
+def test_every_shipped_space_expands(tmp_path):
+    counts = {name: len(make_plan(Space.load(name), tmp_path).jobs) for name in shipped_spaces()}
+    assert (
+        counts.items()
+        >= {
+            **{"quick": 4, "calibration": 1, "pair": 152, "pair-mlp": 12, "dim5": 16},
+            **{"ladder": 12, "twins": 36, "s5": 4, "s6": 1},
+        }.items()
+    )
+    arms = [job.arm for job in make_plan(Space.load("dim5"), tmp_path).jobs]
+    assert arms == ["reach"] * 6 + ["transformer"] * 6 + ["probes"] * 4
+
+
+def test_arms_replace_keys_and_set_replaces_them_in_every_arm(tmp_path):
+    text = "grid: {group: D4, seed: [0..1, 010]}\narms:\n  base:\n  wide: {d_mlp: 512, seed: 7}"
+    found = [(job.arm, job.config.d_mlp, job.config.seed) for job in jobs(tmp_path, text)]
+    assert found == [("base", 256, 0), ("base", 256, 1), ("base", 256, 10), ("wide", 512, 7)]
+    chosen = jobs(tmp_path, text, ["wide"], ["seed=2..3", "settle=null"])
+    assert [(j.config.seed, j.config.settle) for j in chosen] == [(2, None), (3, None)]
+
+
+def test_repeated_values_train_once_with_the_larger_budget(tmp_path):
+    text = "grid: {group: [D4, d4, Dih(8)], lr: [1e-3, 0.001], seed: [0, 0], epochs: [50, 90, 70]}"
+    (job,) = jobs(tmp_path, text)
+    assert (job.config.group, job.config.lr, job.config.epochs) == ("D4", 0.001, 90)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffgrid:\r\n\r\n  group: D4\r\n  lr: 1e-2  \r\n",
+        "# A title\nGrid:\n  Group: d4\n  LR: '0.01'",
+        "grid: {group: D4, lr: 1E-2}".encode("utf-16"),
+    ],
+)
+def test_a_file_as_people_save_it(text, tmp_path):
+    assert jobs(tmp_path, text)[0].name == jobs(tmp_path, "grid: {group: D4, lr: 0.01}")[0].name
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid:\n  group: D4\n  seed: 0\n  Seed: 1", "line 4: `seed` is given twice"),
+        (
+            "grid:\n  group: D4\n  weight_deacy: 1",
+            "line 3: unknown key.*did you mean `weight_decay`",
+        ),
+        ("grid:\n  group: D4\n  train_frac: 40", "line 3: `train_frac` is 40"),
+        ("grid:\n  group: D4\n  weight_decay: 0,5", "line 3: `weight_decay` is 0,5"),
+        ("grid:\n  group: D4\n  settle:", "line 3: `settle` has an empty value"),
+        ("grid: {group: D4, seed: []}", "`seed` has an empty value"),
+        ("grid: {group: D4, seed: 5..2}", "write 2..5"),
+        ("grid: {group: D4, seed: 0..1000000000}", "limit of 20,000 runs"),
+        ("grid: {group: D4, seed: 0..999, d_mlp: 1..999}", "999,000 runs; the limit is 20,000"),
+        ("grid: {group: S12}", "line 1: .*2,048"),
+        ("grid: {group: Hies5}", "Heis5"),
+        ("grid: {group: C2, train_frac: 0.1}", "puts 0 of C2's 4 pairs"),
+        ("grid: {seed: 0}", "`group` is missing"),
+        ("group: D4", "`group` belongs under `grid:`"),
+        ("grid:\n\tgroup: D4", "line 2: not valid YAML"),
+        ("grid: {group: [[D4]]}", "takes a value or a list"),
+        ("", "needs a `grid:`"),
+        ("#" * 300_000, "limit of 262,144 bytes"),
+        (b"about: caf\xe9\n", "not UTF-8"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_space_is_refused_with_its_cause(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        jobs(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("arms", "settings", "message"),
+    [
+        (["raech"], [], "did you mean `reach`"),
+        ([], ["seed"], "write KEY=V1,V2"),
+        ([], ["seed=1", "seed=2"], "set twice"),
+        ([], ["lr=0,01"], "--set lr=0,01: `lr` is 0"),
+    ],
+)
+def test_bad_flags(arms, settings, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        make_plan(Space.load("dim5").select(arms, settings), tmp_path)
+
+
+def test_a_table_lies_beside_its_space_and_its_name_cannot_steer_a_path(tmp_path):
+    (tmp_path / "...csv").write_text(csv_text(load_group("S3").table.tolist()))
+    (job,) = jobs(tmp_path, "grid: {group: ...csv}")
+    assert job.group.digest == load_group("S3").digest
+    assert job.folder.path.resolve().parent == tmp_path / "out"
+    assert job.name.startswith("table_transformer_seed0_")

@@ -1,0 +1,98 @@
+"""The installed package, used from a folder that is full of traps."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+
+import pytest
+from support.lab import ROOT, rows
+
+import lit_grok
+
+MINE = """
+import lightning
+class Mine(lightning.Callback):
+    def on_validation_end(self, trainer, pl_module):
+        pl_module.log("order", pl_module.group.order)
+"""
+
+
+def run(*words, cwd):
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def commit_all(folder):
+    run("git", "init", "-q", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test", "commit", "-qm.", cwd=folder)
+    return run("git", "rev-parse", "HEAD", cwd=folder)
+
+
+@pytest.fixture
+def source(tmp_path):
+    for package in ("lit_grok", "callbacks", "analysis", "sweeps"):
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / package, tmp_path / "source" / package, ignore=ignore)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A user's own repository, with an environment in it that borrows this one's libraries."""
+    home = tmp_path / "my study"
+    home.mkdir()
+    (home / "analysis.py").write_text("raise SystemExit('the user\\'s analysis.py was imported')")
+    (home / "callbacks.py").write_text(MINE)
+    commit_all(home)
+    venv.create(home / "env", symlinks=True)
+    (packages,) = home.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return home
+
+
+def install(home, what):
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
+    run(home / "env/bin/python", "-m", "pip", "install", *options, what, cwd=home)
+
+
+def test_from_a_wheel_sweep_then_replay_and_report(source, home):
+    options = ["--no-deps", "--no-build-isolation", "--no-index"]
+    run(sys.executable, "-m", "pip", "wheel", *options, source, cwd=source)
+    install(home, next(source.glob("*.whl")))
+
+    mine = ["--callback", "callbacks:Mine"]
+    run(home / "env/bin/lit-grok-sweep", "--space", "quick", "--device", "cpu", *mine, cwd=home)
+    results = rows(home / "runs/quick/results.csv")
+    assert [row["status"] for row in results] == ["grokked"] * 4
+    first = home / "runs/quick" / results[0]["run"]
+    manifest = json.loads((first / "manifest.json").read_text())
+    assert (manifest["version"], manifest["commit"]) == (lit_grok.__version__, None)
+
+    run(home / "env/bin/lit-grok-analyze", "replay", first, *mine, cwd=home)
+    assert {row["order"] for row in rows(first / "analysis/callbacks-Mine.csv")} == {"48.0"}
+    run(home / "env/bin/lit-grok-analyze", "report", "runs/quick", "--only", "none", cwd=home)
+    assert "Dic12" in (home / "runs/quick/report.html").read_text()
+
+
+def test_from_git_the_commit_is_lit_groks_own(source, home):
+    commit = commit_all(source)
+    install(home, f"git+{source.as_uri()}")
+    ask = "from lit_grok.runs.provenance import provenance; print(provenance().revision)"
+    assert run(home / "env/bin/python", "-P", "-c", ask, cwd=home) == commit
+
+
+@pytest.mark.parametrize("script", ["sweeps/run.py", "analysis/run.py"])
+def test_help_does_not_import_torch(script, home):
+    words = [sys.executable, "-X", "importtime", ROOT / script, "--help"]
+    done = subprocess.run(words, cwd=home, capture_output=True, text=True)
+    assert done.stdout.startswith("usage:") and "argparse" in done.stderr
+    assert "torch" not in done.stderr

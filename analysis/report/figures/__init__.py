@@ -1,0 +1,1 @@
+"""Each function takes part of the report's JSON and returns a matplotlib figure."""

@@ -1,0 +1,22 @@
+"""Keys under which the report's own work is stored. They change with the code that did it."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+import callbacks.heatmap
+from lit_grok.instruments import VERSION
+
+
+def fingerprint(*data: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps([_code(), VERSION, data]).encode()).hexdigest()[:20]
+
+
+@cache
+def _code() -> str:
+    here = Path(__file__).parent
+    files = [*here.rglob("*.py"), *here.with_name("stats").glob("*.py")]
+    files.append(Path(callbacks.heatmap.__file__))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

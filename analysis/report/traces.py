@@ -1,0 +1,125 @@
+"""A run over time: its learning curves, its blocks' energy, and its fits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from analysis.inspect_parts import Json
+from analysis.inspect_results import traces
+from analysis.inspect_store import Store
+from analysis.report.runs import Run
+from lit_grok.errors import DamagedFile
+from lit_grok.groups import Group
+from lit_grok.instruments.fit import logit_fit
+from lit_grok.runs.snapshot import Snapshot
+
+FIT_SNAPSHOTS = 16
+CURVE_STRETCHES = 200
+HEAT_MAP_COLUMNS = 300
+SIDES = ("embed", "embed_right")
+
+Epochs = Float[np.ndarray, " epoch"]
+Shares = Float[np.ndarray, "epoch block"]
+
+
+def energy_path(run: Run) -> Path:
+    return run.folder.path / "energy.csv"
+
+
+def learning_curves(run: Run) -> Json:
+    """Thinned for a log axis. Each stretch keeps its best and worst, so that a collapse shows."""
+    columns, last = run.folder.metrics(), run.manifest.last
+    epochs, accuracy = columns["epoch"], columns["test_acc"]
+    _check_epochs(run.folder.metrics_path, epochs, last.epoch if last else 0)
+    starts = np.unique(np.geomspace(1, len(epochs), CURVE_STRETCHES).astype(int))
+    rows = {0, len(epochs) - 1}
+    for stretch in np.split(np.arange(len(epochs)), starts[starts < len(epochs)]):
+        rows |= {stretch[accuracy[stretch].argmin()], stretch[accuracy[stretch].argmax()]}
+    return {name: _listed(values[sorted(rows)]) for name, values in columns.items()}
+
+
+def energy_trace(
+    run: Run, group: Group, on_damage: Callable[[DamagedFile], None]
+) -> tuple[Epochs, Shares]:
+    """The embedding's energy at every evaluation, or for an imported run at every snapshot.
+
+    For `mlp2` it is the mean of the two sides. Epochs at which it is undefined are left out.
+    """
+    sides = SIDES if run.manifest.config.model == "mlp2" else SIDES[:1]
+    if run.imported:
+        rows = traces(run.folder, on_damage, fits=False)["snapshots"]
+        blank = [np.nan] * len(group.blocks)
+        epochs = np.array([row["epoch"] for row in rows], float)
+        shares = np.array([[row["energy"][side] or blank for side in sides] for row in rows])
+    else:
+        tags = [f"energy/{side}/{block.name}" for side in sides for block in group.blocks]
+        table = _read_columns(energy_path(run), ["epoch", *tags])
+        epochs, shares = table[:, 0], table[:, 1:].reshape(-1, len(sides), len(group.blocks))
+        _check_epochs(energy_path(run), epochs, run.manifest.last.epoch if run.manifest.last else 0)
+    defined = np.isfinite(shares).all(axis=(1, 2))
+    return epochs[defined], shares[defined].mean(axis=1)
+
+
+def thinned_energy(epochs: Epochs, shares: Shares) -> Json | None:
+    if len(epochs) == 0:
+        return None
+    rows = np.unique(np.linspace(0, len(epochs) - 1, HEAT_MAP_COLUMNS).round().astype(int))
+    return {"epochs": epochs[rows].tolist(), "shares": shares[rows].round(7).tolist()}
+
+
+def fits_over_time(
+    run: Run, epochs: Sequence[int], measured: Snapshot, used: Sequence[str]
+) -> list[Json]:
+    """Up to the measured snapshot, at those nearest to FIT_SNAPSHOTS evenly spaced epochs."""
+    store, files, rows = Store(run.folder), run.folder.snapshot_paths(), []
+    have = np.array(
+        [e for e in epochs if e == measured.epoch or (e < measured.epoch and e in files)]
+    )
+    targets = np.linspace(have.min(), measured.epoch, FIT_SNAPSHOTS)
+    for epoch in np.unique(have[np.abs(have - targets[:, None]).argmin(axis=1)]).tolist():
+        snapshot = measured if epoch == measured.epoch else Snapshot.load(files[epoch])
+        found = store.get(snapshot, "logit-fit", partial(_logit_fit, snapshot))["result"]
+        row = {"epoch": epoch, "product_share": found["product_share"]}
+        for name, blocks in {"all": list(found["blocks"]), "used": used}.items():
+            fits = [found["blocks"][block] for block in blocks]
+            defined = fits and found["product_share"] is not None
+            words = ("abc", "bca", "cab", "trace", "gap")
+            row[name] = (
+                {word: sum(fit[word] for fit in fits) for word in words} if defined else None
+            )
+        rows.append(row)
+    return rows
+
+
+def _logit_fit(snapshot: Snapshot) -> Json:
+    return asdict(logit_fit(snapshot.group, snapshot.weights))
+
+
+def _read_columns(path: Path, names: Sequence[str]) -> Float[np.ndarray, "row column"]:
+    header, *lines = path.read_text(errors="replace").split("\n")
+    columns, rows = header.split(","), []
+    try:
+        wanted = [columns.index(name) for name in names]
+        for line in lines[:-1]:  # the last is empty, or a live run is writing it
+            cells = line.split(",")
+            if len(cells) != len(columns):
+                raise ValueError
+            rows.append(np.array([cells[i] or "nan" for i in wanted], float))
+    except ValueError as error:
+        raise DamagedFile(f"{path} is damaged near line {len(rows) + 2}") from error
+    return np.reshape(rows, (-1, len(names)))
+
+
+def _check_epochs(path: Path, epochs: Epochs, last: int) -> None:
+    if len(epochs) == 0 or not epochs[-1] >= last:
+        raise DamagedFile(f"{path} is missing or cut short: it should reach epoch {last:,}")
+    if not (np.diff(epochs) > 0).all():
+        raise DamagedFile(f"{path} is damaged: its epochs do not rise")
+
+
+def _listed(values: Float[np.ndarray, " row"]) -> list[float | None]:
+    return [float(x) if np.isfinite(x) else None for x in values]

@@ -1,0 +1,54 @@
+"""The log-rank test, and the interval of hazard ratios that the same test does not reject."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, Estimate, too_few
+from analysis.stats.survival import Observation, arrays, censored_data
+
+MAX_LOG_RATIO = 15.0  # a root beyond this is taken to be infinite
+
+
+def log_rank(first: Sequence[Observation], second: Sequence[Observation]) -> Estimate:
+    """The second group's hazard of grokking over the first's: below 1 if the second is slower.
+
+    At each grok epoch, the number that falls to the second group is hypergeometric, tilted by the
+    ratio. The score test of a ratio of 1 is the log-rank test, so the interval leaves out 1
+    exactly when p < 0.05.
+    """
+    n = min(len(first), len(second))
+    if n < MIN_SEEDS:
+        return Estimate(n, note=too_few(n))
+    epochs, grokked = arrays([*first, *second])
+    in_second = np.arange(len(epochs)) >= len(first)
+    times = np.unique(epochs[grokked])[:, None]
+    at_risk, events = epochs >= times, (epochs == times) & grokked
+    total, risk, risk_second = (
+        x.sum(1, keepdims=True) for x in (events, at_risk, at_risk & in_second)
+    )
+    if not ((risk_second > 0) & (risk_second < risk) & (total < risk)).any():
+        return Estimate(n, note="no run grokked ahead of a run of the other group")
+    counts = np.arange(total.max() + 1)
+    untilted = stats.hypergeom.logpmf(counts, risk, risk_second, total)
+    observed = (events & in_second).sum(1, keepdims=True)
+
+    def score(log_ratio: float) -> float:
+        chance = special.softmax(untilted + log_ratio * counts, axis=1)
+        shortfall = (chance * (observed - counts)).sum(1, keepdims=True)
+        variance = (chance * (observed - counts - shortfall) ** 2).sum()
+        return float(shortfall.sum() / np.sqrt(variance))
+
+    def ratio_at(z: float) -> float:
+        if score(-MAX_LOG_RATIO) <= z:
+            return 0.0
+        if score(MAX_LOG_RATIO) >= z:
+            return math.inf
+        return math.exp(optimize.brentq(lambda x: score(x) - z, -MAX_LOG_RATIO, MAX_LOG_RATIO))
+
+    z, ratio = stats.norm.isf((1 - LEVEL) / 2), ratio_at(0)
+    p = stats.logrank(censored_data(first), censored_data(second)).pvalue
+    note = "" if 0 < ratio < math.inf else "the groups do not overlap, so the ratio has one bound"
+    return Estimate(n, ratio, ratio_at(z), ratio_at(-z), p, note)

@@ -73,7 +73,9 @@ def neurons_by_subgroup(inspections: Sequence[Json]) -> list[Json]:
     classes = {row["name"]: row for census in counted for row in census["by_subgroup"]}
     rows = []
     for name, first in sorted(classes.items(), key=lambda item: (item[1]["order"], item[0])):
-        own = [next((r for r in c["by_subgroup"] if r["name"] == name), {}) for c in counted]
+        own: list[Json] = [
+            next((r for r in c["by_subgroup"] if r["name"] == name), {}) for c in counted
+        ]
         row = {key: first[key] for key in ("name", "order", "normal")}
         row["count"] = asdict(mean([r.get("count", 0) for r in own]))
         for measure, key in (("share", "count"), ("kernel_only_share", "kernel_only_count")):

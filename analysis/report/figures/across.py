@@ -13,6 +13,7 @@ from analysis.report.formation import KINDS
 from analysis.report.measures import title
 
 _MEASURES = ("gap_kept", "gap_used", "excess_over_irrep_kept", "excess_over_irrep_used")
+_BEYOND_KERNEL, _KERNEL_ONLY = "#e69f00", "#cfcfcf"
 _LEAST_SPAN = 0.01  # of an axis, so that rounding around 0 does not look like spread
 
 
@@ -39,7 +40,7 @@ def measures(groups: Sequence[Json], runs: Sequence[Sequence[Json]]) -> Figure:
             axes.text(1.01, i, f"n = {len(values)}", color="#666", **beside)
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -_LEAST_SPAN / 10), max(high, low + _LEAST_SPAN))
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.set_title(title(name))
     for axes in grid[len(names) :]:
         axes.set_visible(False)
@@ -50,17 +51,17 @@ def measures(groups: Sequence[Json], runs: Sequence[Sequence[Json]]) -> Figure:
 
 def neurons(groups: Sequence[Json]) -> Figure:
     """For each group, the mean share of live neurons on each class of subgroups."""
-    shown = [(i, group) for i, group in enumerate(groups) if group["neurons_by_subgroup"]]
+    shown = [group for group in groups if group["neurons_by_subgroup"]]
     columns = min(len(shown), 3)
     lines = -(-len(shown) // columns)
-    most = 1 + max(len(group["neurons_by_subgroup"]) for _, group in shown)
+    most = 1 + max(len(group["neurons_by_subgroup"]) for group in shown)
     figure = style.new_figure(0.6 + lines * (0.7 + 0.19 * most), max(6.0, 3.0 * columns + 1))
     grid = figure.subplots(lines, columns, squeeze=False).ravel()
-    for axes, (i, group) in zip(grid, shown, strict=False):
+    for axes, group in zip(grid, shown, strict=False):
         rows, rest = group["neurons_by_subgroup"], group["measures"]["neurons_unassigned"]
         for y, row in enumerate(rows):
-            axes.barh(y, row["share"]["value"], 0.7, color=style.colour(i))
-            axes.barh(y, row["kernel_only_share"]["value"], 0.7, color="#cfcfcf")
+            axes.barh(y, row["share"]["value"], 0.7, color=_BEYOND_KERNEL)
+            axes.barh(y, row["kernel_only_share"]["value"], 0.7, color=_KERNEL_ONLY)
             _interval(axes, row["share"], y, "")
         axes.barh(len(rows), rest["value"], 0.7, color="white", edgecolor=style.GREY)
         _interval(axes, rest, len(rows), "")
@@ -70,7 +71,7 @@ def neurons(groups: Sequence[Json]) -> Figure:
         axes.set_title(f"{style.shown(group['group'])}, n = {rest['n']}")
     for axes in grid[len(shown) :]:
         axes.set_visible(False)
-    keys = [Patch(color=style.colour(shown[0][0])), Patch(color="#cfcfcf")]
+    keys = [Patch(color=_BEYOND_KERNEL), Patch(color=_KERNEL_ONLY)]
     labels = ["beyond the block's kernel", "kernel only: no evidence for cosets"]
     figure.legend(keys, labels, loc="outside lower center", ncols=2)
     return figure

@@ -24,11 +24,13 @@ def curves(names: Sequence[str], groups: Sequence[Sequence[Json]]) -> Figure:
     last = max(run["epoch"][-1] for runs in groups for run in runs)
     first = min((run["epoch"][1] for runs in groups for run in runs if run["epoch"][1:]), default=1)
     for i, (name, runs) in enumerate(zip(names, groups, strict=True)):
-        faint = {"linewidth": 0.9, "alpha": max(0.3, 1 / max(1, len(runs)) ** 0.3)}
+        faint: Json = {"linewidth": 0.9, "alpha": max(0.3, 1 / max(1, len(runs)) ** 0.3)}
         for axes, (title, train, test) in zip(grid[i], _PANELS, strict=True):
             axes.set(xscale="log", xlim=(first, max(last * 1.05, 10 * first)))
             for column, colour in ((train, style.GREY), (test, style.colour(i))):
-                for run in runs if column else []:
+                if column is None:
+                    continue
+                for run in runs:
                     values = np.array(run[column][1:], float)  # epoch 0 has no place on a log axis
                     axes.plot(run["epoch"][1:], values, color=colour, **faint)
             if i == 0:

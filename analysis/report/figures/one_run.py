@@ -1,6 +1,7 @@
 """One run: its blocks at the measured snapshot, and their energy and the fits over time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def draw(run: Run, row: Json, energy: Json | None) -> Figure:
     group, inspection = run.group(), row["inspection"]
     height = figure_height(group.blocks if group else [])
     figure = style.new_figure(height + 1.9)
-    layout = [["heat", "energy", "cost"], ["fits", "key", "key"]]
+    layout: Any = [["heat", "energy", "cost"], ["fits", "key", "key"]]
     ratios = {"width_ratios": [2.6, 1, 1], "height_ratios": [height - 0.7, 1.5]}
     axes = figure.subplot_mosaic(layout, gridspec_kw=ratios)
     for name in ("heat", "fits"):
@@ -80,7 +81,7 @@ def _bars(energy: Axes, cost: Axes, inspection: Json, named: bool) -> dict[str, 
     sides = [key for key in ("energy", "energy_right") if key in blocks[0]]
     for key, offset in zip(sides, style.spread(len(sides), 0.6), strict=True):
         energy.barh(
-            rows + offset, column(key) / column("baseline"), 0.8 / len(sides), color=colours
+            rows + offset, column(key) / column("baseline"), 0.9 / len(sides) - 0.1, color=colours
         )
     energy.axvline(1, color="black", linewidth=0.7)
     energy.axvline(KEPT_FACTOR, color="black", linewidth=0.7, linestyle="--")
@@ -109,7 +110,7 @@ def _fits(axes: Axes, row: Json) -> dict[str, Line2D | Patch]:
     (keys["product share"],) = axes.plot(epochs, shares, ".-", color=style.GREY, clip_on=False)
     for i, (word, marker) in enumerate(_WORDS.items()):
         values = np.array([s[blocks] and s[blocks][word] for s in trace], float)
-        look = {"color": style.colour(i), "ms": 3.5, "mfc": "none", "mew": 0.8, "lw": 1}
+        look: Json = {"color": style.colour(i), "ms": 3.5, "mfc": "none", "mew": 0.8, "lw": 1}
         (keys[f"{word} fit"],) = axes.plot(epochs, values, marker=marker, clip_on=False, **look)
     for name, line in _EVENTS.items():
         if row[f"{name}_epoch"] is not None:

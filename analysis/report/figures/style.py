@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a group's name is a dollar sign
@@ -48,12 +48,12 @@ def shown(name: str) -> str:
 def plain_numbers(axis: Axis) -> None:
     """20,000 and 1e-05. A log axis would otherwise label its ticks in mathtext."""
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if abs(x) >= 1e3 else f"{x:g}"))
-    axis.set_minor_locator(NullLocator())
+    axis.set_minor_formatter(NullFormatter())
 
 
 def epoch_axis(axes: Axes) -> None:
     axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     plain_numbers(axes.xaxis)
 
 

@@ -1,0 +1,111 @@
+"""The whole command, and its page in a browser."""
+
+import json
+import shutil
+
+import pytest
+
+from analysis.report import gallery, record, write_report
+from lit_grok.errors import InputError
+
+KINDS = ("grok", "curves", "measures", "neurons", "formation")
+
+
+def files(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
+def test_every_figure_is_a_file_and_no_name_steers_a_path(reported):
+    sweep, status, found = reported
+    (setting,) = found["settings"]
+    assert (status, found["problems"], tuple(setting["figures"])) == (0, [], KINDS)
+    names = [*setting["figures"].values(), *filter(None, (run["figure"] for run in found["runs"]))]
+    assert len(names) == 6
+    folder = sweep / "report_figures"
+    assert {path.name for path in folder.iterdir() if path.is_file()} == {
+        f"{name}.{kind}" for name in names for kind in ("pdf", "png")
+    }
+    assert all((folder / f"{name}.pdf").read_bytes().startswith(b"%PDF") for name in names)
+    assert list(sweep.parent.iterdir()) == [sweep]
+
+
+def test_no_absolute_path_is_published(reported):
+    sweep, _, found = reported
+    for text in (json.dumps(found), (sweep / "report.html").read_text()):
+        assert str(sweep.parent) not in text and "/home/someone" not in text
+        assert "hook.py" in text
+
+
+def test_a_repeated_report_measures_and_draws_nothing(reported, report, monkeypatch):
+    monkeypatch.delattr(record, "_Reader")
+    monkeypatch.delattr(gallery, "_save")
+    assert report(reported[0]) == reported[1:]
+
+
+def test_a_smaller_report_says_so_and_leaves_no_stale_figure(reported_copy, report, capsys):
+    (damaged,) = reported_copy.glob("seed1_*/manifest.json")
+    damaged.write_text("{")
+    status, found = report(reported_copy, only="none")
+    assert (status, len(found["runs"]), found["measured"]) == (1, 2, [])
+    page, named = (
+        (reported_copy / "report.html").read_text(),
+        f"{damaged.parent.name}/manifest.json",
+    )
+    assert named in page and named in capsys.readouterr().err
+    assert "Not measured:</b> blocks, fit, probes, neurons, traces." in page
+    left = [path.name for path in (reported_copy / "report_figures").rglob("*.*") if path.is_file()]
+    assert (
+        sorted(name.split(".")[0].split("-")[-1] for name in left) == ["curves"] * 3 + ["grok"] * 3
+    )
+
+
+def test_a_sweep_that_has_only_begun(made_up, tmp_path, report):
+    made_up(tmp_path, "D4", 0, last=None)
+    made_up(tmp_path, "Q8", 0, last=0)
+    status, found = report(tmp_path, only="blocks")
+    assert status == 0 and found["settings"][0]["comparisons"][0]["grok"] is None
+    assert "no evaluation yet" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("other", "only", "message"),
+    [
+        ("a", "probe", "did you mean `probes`"),
+        ("a", "none,fit", "`none` cannot"),
+        ("missing", None, "is not a folder"),
+        ("newer", None, "format version 99"),
+    ],
+)
+def test_bad_input_writes_nothing(made_up, tmp_path, other, only, message):
+    made_up(tmp_path / "a", "C5", 0)
+    made_up(tmp_path / "newer", "C5", 1).manifest_path.write_text('{"format_version": 99}')
+    before = files(tmp_path)
+    with pytest.raises(InputError, match=message):
+        write_report([tmp_path / "a", tmp_path / other], only, False)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_page_opens_alone_and_offline(reported, hostile, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    address = shutil.copy(reported[0] / "report.html", tmp_path / "alone.html").as_uri()
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet += ["--disable-gpu", "--disable-quic", "--no-first-run"]
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        # Without its own policy to protect it, the page must still ask for nothing.
+        page, requests = browser.new_page(bypass_csp=True, offline=True), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == 6 and min(widths) > 500
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert page.locator("script").count() == 0
+        assert page.locator("h1").inner_text() == "<b>sweep"
+        assert hostile in page.locator(".error").inner_text()
+
+        run = page.locator("details.run", has_text="grokked at 120")
+        assert hostile in run.inner_text() and not run.locator("img").is_visible()
+        run.locator("summary").click()
+        assert run.locator("img").is_visible()
+        browser.close()

@@ -1,0 +1,153 @@
+"""Made-up sweeps, from their folders to the JSON."""
+
+import pytest
+
+from analysis.report.findings import findings
+from analysis.report.page import render_page
+from analysis.report.record import run_record
+from analysis.report.runs import read_sweeps
+from lit_grok.groups import Group, load_group
+from lit_grok.runs.snapshot import Snapshot
+
+
+def found_in(*sweeps, inspect=lambda run: None):
+    runs, problems, _ = read_sweeps(sweeps)
+    assert not problems
+    return findings(runs, {r.id: run_record(r, []) | {"inspection": inspect(r)} for r in runs})
+
+
+def test_each_outcome_and_where_it_is_censored(made_up, tmp_path):
+    kinds = [
+        {"grok": 100},
+        {"grok": 60, "last": 110},  # still settling
+        {"grok": 80, "last": 150, "status": "diverged"},
+        {"grok": 170},  # four evaluations are not five
+        {"accuracy": 0.9},
+        {"accuracy": 0.5},
+        {"accuracy": 0.49},
+        {"last": 30, "status": "diverged"},
+        {"last": 70},
+        {"last": None},
+        {"last": 90, "status": "failed"},
+    ]
+    for seed, kind in enumerate(kinds):
+        made_up(tmp_path, "C5", seed, **kind)
+    (setting,) = found_in(tmp_path)["settings"]
+    (group,) = setting["groups"]
+    assert setting["provisional"]
+    assert group["outcomes"] == {
+        **{"grokked": 3, "near_threshold": 2, "partial": 1, "stuck": 1},
+        **{"diverged": 1, "unfinished": 2, "failed": 1},
+    }
+    steps = [(s["epoch"], s["grokked"], s["censored"]) for s in group["kaplan_meier"]]
+    assert steps == [
+        *[(30, 0, 1), (60, 1, 0), (70, 0, 1), (80, 1, 0)],
+        *[(90, 0, 1), (100, 1, 0), (200, 0, 4)],
+    ]
+    assert group["kaplan_meier"][-1]["share"] == pytest.approx(1 - 8 / 9 * 6 / 7 * 4 / 5)
+    assert group["mean_grok_epoch_of_grokked"]["value"] == 80
+
+
+def test_groups_are_compared_at_matched_seeds_and_settings(made_up, tmp_path):
+    for seed, (fast, slow) in enumerate([(20, 80), (30, 90), (40, 100), (50, None), (60, None)]):
+        made_up(tmp_path, "D4", seed, grok=fast, epochs=100, last=100)  # a budget is no setting
+        made_up(tmp_path, "Q8", seed, grok=slow)
+    made_up(tmp_path, "D4", 5, grok=10)
+    made_up(tmp_path, "Q8", 5, grok=10, lr=0.5)
+    made_up(tmp_path, "D4", 6, grok=70)
+    made_up(tmp_path, "Q8", 6, last=20)
+    main, other = found_in(tmp_path)["settings"]
+    assert (main["title"], other["title"]) == ("mlp, lr 0.001", "mlp, lr 0.5")
+    (pair,) = main["comparisons"]
+    assert (pair["first"], pair["second"]) == ("D4", "Q8")
+    assert (pair["seeds"], pair["seeds_both_grokked"]) == ([0, 1, 2, 3, 4, 6], [0, 1, 2])
+    grok = pair["grok"]
+    assert [grok["median"][side]["value"] for side in ("first", "second")] == [45, 100]
+    assert grok["restricted_mean"]["ratio"]["value"] == pytest.approx(134 / 45)
+    assert grok["log_rank"]["high"] < 1
+    keys = ("horizon", "first", "second", "left_out")
+    assert [grok["fisher"][key] for key in keys] == [200, 5, 3, 1]
+    assert grok["fisher"]["odds_ratio"]["p"] == pytest.approx(4 / 9)
+    assert [grok["fisher_all_seeds"][key] for key in keys] == [20, 1, 0, 0]
+
+
+def test_the_seed_is_the_unit_and_only_grokked_runs_are_pooled(made_up, tmp_path):
+    for seed in range(7):
+        made_up(tmp_path, "D4", seed, grok=50)
+        made_up(tmp_path, "Q8", seed, grok=50 if seed < 6 else None)
+
+    def inspect(run):
+        seed, shift = run.manifest.config.seed, 10 * (run.label == "Q8")
+        fields = ("accuracy", "null", "irrep_reference", "irrep_reference_used")
+        shared = dict.fromkeys((*fields, "excess_over_irrep_used", "irreps_span_used"), 1)
+        excess = [None] * 3 if (seed, shift) == (5, 10) else [seed + shift + k for k in (-1, 0, 1)]
+        probes = [
+            {"subgroup": f"H{k}", "subgroup_order": 2, "index": 4, "irreps_span": k == 0}
+            | {"excess_over_irrep": value, **shared}
+            for k, value in enumerate(excess)
+        ]
+        return {"probes": probes, "snapshot": "", "epoch": 0, "test_accuracy": 1}
+
+    found = found_in(tmp_path, inspect=inspect)
+    (setting,) = found["settings"]
+    means = [group["measures"]["excess_over_irrep_kept"] for group in setting["groups"]]
+    assert [(mean["n"], mean["value"]) for mean in means] == [(7, 3), (5, 12)]
+    assert setting["groups"][0]["measures"]["irreps_span_kept"]["value"] == pytest.approx(1 / 3)
+    compared = setting["comparisons"][0]["measures"]["excess_over_irrep_kept"]
+    assert (compared["first"]["n"], compared["first"]["value"]) == (5, 2)
+    difference = [compared["difference"][key] for key in ("n", "low", "value", "high")]
+    assert difference == pytest.approx([5, 10 - 2.306, 10, 10 + 2.306], abs=1e-3)  # t with 8 df
+
+    for shown, key, value in [
+        (setting, "figures", {}),
+        *((r, "figure", "") for r in found["runs"]),
+    ]:
+        shown[key] = value
+    notes = {key: [] for key in ("sweeps", "measured", "not_measured", "problems", "repeats")}
+    assert "[7.694, 12.306]" in render_page(found | notes, {})
+
+
+def test_a_seed_without_neurons_on_a_subgroup_counts_as_zero(made_up, tmp_path):
+    made_up(tmp_path, "D4", 0, grok=50)
+    made_up(tmp_path, "D4", 1, grok=50)
+
+    def inspect(run):
+        row = {"name": "C2_1", "order": 2, "normal": False, "count": 8, "kernel_only_count": 2}
+        rows = [row] * run.manifest.config.seed
+        census = {"live": 10, "by_subgroup": rows, "unassigned": 10 - 8 * len(rows)}
+        return {"order": 8, "neurons": census}
+
+    (group,) = found_in(tmp_path, inspect=inspect)["settings"][0]["groups"]
+    (row,) = group["neurons_by_subgroup"]
+    assert (row["share"]["n"], row["share"]["value"]) == (2, 0.4)
+    names = ("coset", "kernel_only", "unassigned", "order_2", "order_4")
+    shares = [group["measures"][f"neurons_{name}"]["value"] for name in names]
+    assert shares == pytest.approx([0.3, 0.1, 0.6, 0.4, 0])
+
+
+def test_a_group_is_its_table(made_up, tmp_path):
+    d4, q8 = load_group("D4").table, load_group("Q8").table
+    for seed, (table, name) in enumerate([(d4, "table"), (q8, "table"), (d4, "renamed")]):
+        made_up(tmp_path, Group.of(table, name), seed)
+    groups = found_in(tmp_path)["settings"][0]["groups"]
+    assert sorted(len(group["runs"]) for group in groups) == [1, 2]
+    assert len({group["group"] for group in groups}) == 2
+
+
+def test_a_run_in_two_sweeps_counts_once_at_its_longest(made_up, tmp_path):
+    short = made_up(tmp_path / "a", "C5", 0, epochs=100, last=100)
+    made_up(tmp_path / "b", "C5", 0, grok=150)
+    for sweeps in ("ab", "baa"):
+        runs, _, repeats = read_sweeps([tmp_path / name for name in sweeps])
+        assert [run.outcome for run in runs] == ["grokked"]
+        assert repeats == [f"a/{short.name}"]
+
+
+def test_twins_are_marked_and_come_first(made_up, tmp_path):
+    for name in ("C8", "D4", "Q8", "S3"):
+        folder = made_up(tmp_path, name, 0)
+        snapshot = Snapshot({}, 0, folder.manifest().config, load_group(name), 0)
+        snapshot.save(folder.checkpoint_path)
+    first, *rest = found_in(tmp_path)["settings"][0]["comparisons"]
+    assert (first["first"], first["second"], first["same_character_table"]) == ("D4", "Q8", True)
+    assert [pair["same_character_table"] for pair in rest] == [False] * 5

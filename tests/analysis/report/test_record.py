@@ -1,0 +1,116 @@
+"""What is read from one run's files, and what happens when they are damaged or change."""
+
+import numpy as np
+import pytest
+
+from analysis.report import record, traces
+from analysis.report.findings import findings
+from analysis.report.record import run_record
+from analysis.report.runs import read_sweeps
+from lit_grok.groups import load_group
+from lit_grok.runs.cells import csv_text
+
+PARTS = ["blocks", "traces"]
+
+
+def read(folder, parts=PARTS):
+    (run,), _, _ = read_sweeps([folder.path])
+    return run_record(run, parts)
+
+
+def test_a_collapsed_run_is_measured_and_dated_where_it_was_last_solved(planted, tmp_path):
+    found = read(planted(tmp_path, 0))
+    assert found["problems"] == []
+    assert (found["inspection"]["epoch"], found["inspection"]["test_accuracy"]) == (160, 1)
+    rises = {row["kind"]: row for row in found["rises"]}
+    assert [rises[kind]["half_rise"]["epoch"] for kind in ("real", "quaternionic")] == [60, 90]
+    expected = {"epoch": 90, "minus_onset": 40, "minus_grok": -30, "over_grok": 0.75, "note": ""}
+    assert rises["quaternionic"]["contrast"] == expected
+
+
+def test_the_fits_over_time_end_at_the_inspections(planted, tmp_path, monkeypatch):
+    monkeypatch.setattr(traces, "FIT_SNAPSHOTS", 3)
+    found = read(planted(tmp_path, 0), ["blocks", "fit", "traces"])
+    assert [row["epoch"] for row in found["fits_over_time"]] == [0, 60, 160]
+    for blocks in ("used", "all"):
+        for word, value in found["fits_over_time"][-1][blocks].items():
+            assert value == pytest.approx(found["inspection"]["fit"][blocks][word], abs=1e-12)
+
+
+def test_a_run_that_has_not_grokked_is_measured_at_its_end_and_not_probed(planted, tmp_path):
+    folder = planted(tmp_path, 0)
+    folder.write_manifest(folder.manifest().model_copy(update={"events": []}))
+    found = read(folder, record.PARTS)
+    assert found["inspection"]["snapshot"] == "last.ckpt"
+    assert "probes" not in found["inspection"] and found["rises"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("metrics.csv", {"curves"}),
+        ("energy.csv", {"energy", "rises"}),
+        ("snapshots/epoch_0000060.ckpt", set()),
+        ("last.ckpt", set()),
+    ],
+)
+@pytest.mark.parametrize("damage", [lambda data: data[:150], lambda data: b"a,b\nc\n" + data[9:]])
+def test_a_damaged_file_is_named_and_the_rest_is_used(planted, tmp_path, name, lost, damage):
+    folder = planted(tmp_path, 0)
+    path = folder.path / name
+    path.write_bytes(damage(path.read_bytes()))
+    found = read(folder)
+    (problem,) = found["problems"]
+    assert problem.startswith(f"{tmp_path.name}/{folder.name}/{name} is ")
+    assert {key for key, value in found.items() if value is None} == lost
+
+
+def test_another_runs_snapshot_is_not_measured(planted, tmp_path):
+    folder, other = planted(tmp_path, 0), planted(tmp_path, 1)
+    other.snapshot_path(160).replace(folder.snapshot_path(160))
+    found = read(folder)
+    assert found["inspection"]["epoch"] == 120
+    assert "epoch_0000160.ckpt belongs to another run" in found["problems"][0]
+
+
+def test_a_record_is_reused_until_a_file_changes(planted, tmp_path, monkeypatch):
+    folder = planted(tmp_path, 0)
+    first = read(folder)
+    with monkeypatch.context() as patch:
+        patch.delattr(record, "snapshots")
+        assert read(folder) == first
+    folder.snapshot_path(160).unlink()
+    assert read(folder)["inspection"]["epoch"] == 120
+
+
+def test_imported_runs_are_measured_and_enter_no_statistic(planted, tmp_path):
+    trained, folder = planted(tmp_path / "a", 0), planted(tmp_path / "b", 0)
+    history = {"events": [], "last": None, "status": "imported", "imported_from": "model.pt"}
+    folder.write_manifest(folder.manifest().model_copy(update=history))
+    for name in ("metrics.csv", "energy.csv", "last.ckpt"):
+        (folder.path / name).unlink()
+    runs, _, repeats = read_sweeps([trained.path, folder.path])
+    records = {run.id: run_record(run, PARTS) for run in runs}
+    imported = records[f"b/{folder.name}"]
+    assert (imported["problems"], imported["energy"]["epochs"]) == ([], [0, 60, 120, 160])
+    assert repeats == []
+    assert [s["runs"] for s in findings(runs, records)["settings"]] == [[f"a/{trained.name}"]]
+
+
+def test_the_two_embeddings_of_mlp2_are_averaged(made_up, tmp_path):
+    folder, group = made_up(tmp_path, "C2", 0, model="mlp2", last=0), load_group("C2")
+    sides = ("embed", "embed_right", "unembed")
+    header = ["epoch", *(f"energy/{side}/{b.name}" for side in sides for b in group.blocks)]
+    (folder.path / "energy.csv").write_text(csv_text([header, [0, 0.1, 0.9, 0.3, 0.7, 1, 0]]))
+    (run,), _, _ = read_sweeps([tmp_path])
+    assert traces.energy_trace(run, group, print)[1] == pytest.approx(np.array([[0.2, 0.8]]))
+
+
+def test_thinning_keeps_a_brief_collapse(made_up, tmp_path):
+    folder = made_up(tmp_path, "C2", 0, grok=100, last=30_000, epochs=30_000)
+    lines = folder.metrics_path.read_text().splitlines(keepends=True)
+    lines[2501] = "25000,1,1,1,0.25,0.25,1\n"
+    folder.metrics_path.write_text("".join(lines))
+    curves = read(folder, [])["curves"]
+    assert len(curves["epoch"]) < 500
+    assert curves["test_acc"][curves["epoch"].index(25_000)] == 0.25

@@ -1,0 +1,135 @@
+"""Censored grok epochs, against the 6-MP trial of Freireich et al. (1963) and against hand work.
+
+The trial's figures are those that textbooks and R's `survival` give.
+"""
+
+import numpy as np
+import pytest
+
+from analysis.stats.logrank import log_rank
+from analysis.stats.matched import fisher, order, restricted_means
+from analysis.stats.survival import Observation, arrays, kaplan_meier, median, restricted_mean
+
+
+def runs(*epochs, horizon=1000):
+    """A negative epoch is censored."""
+    return [Observation(abs(epoch), epoch > 0, horizon) for epoch in epochs]
+
+
+def pairs(first, second):
+    return list(zip(first, second, strict=True))
+
+
+PLACEBO = runs(1, 1, 2, 2, 3, 4, 4, 5, 5, 8, 8, 8, 8, 11, 11, 12, 12, 15, 17, 22, 23)
+TREATED = runs(
+    6, 6, 6, -6, 7, -9, 10, -10, -11, 13, 16, -17, -19, -20, 22, 23, -25, -32, -32, -34, -35
+)
+
+
+def test_kaplan_meier_gives_the_trials_curve():
+    steps = {step.epoch: step for step in kaplan_meier(TREATED) if step.grokked}
+    published = {6: 0.857, 7: 0.807, 10: 0.753, 13: 0.690, 16: 0.627, 22: 0.538, 23: 0.448}
+    assert {t: round(1 - step.share, 3) for t, step in steps.items()} == published
+    assert [step.at_risk for step in steps.values()] == [21, 17, 15, 12, 11, 7, 6]
+    assert (1 - steps[23].high, 1 - steps[23].low) == pytest.approx((0.188, 0.680), abs=5e-4)
+
+
+def test_medians():
+    assert (median(PLACEBO).value, median(TREATED).value) == (8, 23)
+    six = median(runs(10, 20, 30, 50, 60, 90))
+    assert (six.value, six.low, six.high) == (40, 10, 90)
+    assert median(runs(10, 20, 30, 50, 60)).low is None  # the range of 5 covers only 93.75%
+
+
+def test_a_censored_run_is_neither_missing_nor_grokked():
+    found = median(runs(10, 20, -100, -100, -100, -100))
+    assert (found.value, found.low, found.high) == (None, 10, None)
+    assert "not reached by epoch 100" in found.note
+    assert median(runs(10, 20, 30, -100, -100)).value == 30
+
+
+def test_log_rank_gives_the_trials_figures():
+    found = log_rank(TREATED, PLACEBO)
+    assert found.p == pytest.approx(4.17e-5, rel=2e-3)  # χ² = 16.79
+    assert np.log(found.value) == pytest.approx(1.628, abs=1e-3)  # Cox's exact partial likelihood
+    swapped = log_rank(PLACEBO, TREATED)
+    assert (swapped.low, swapped.high) == pytest.approx((1 / found.high, 1 / found.low))
+
+
+def test_the_hazard_interval_leaves_out_one_exactly_when_the_test_rejects():
+    rng, rejected = np.random.default_rng(0), set()
+    for _ in range(30):
+        first, second = (
+            runs(*(e if e < 12 else -12 for e in rng.geometric(rate, 8))) for rate in (0.3, 0.1)
+        )
+        found = log_rank(first, second)
+        covers = found.low <= 1 <= (found.high or np.inf)
+        assert covers == (found.p >= 0.05)
+        rejected.add(covers)
+    assert rejected == {True, False}
+
+
+def test_groups_that_do_not_overlap_bound_the_hazard_ratio_on_one_side():
+    fast, never = runs(1, 2, 3, 4, 5, 6), runs(*[-50] * 6)
+    slower, faster = log_rank(fast, never), log_rank(never, fast)
+    assert slower.low == 0 and slower.high < 1 and slower.p < 0.01
+    assert faster.value is None and faster.high is None
+    assert faster.low == pytest.approx(1 / slower.high)
+    assert log_rank(never, never).p is None
+
+
+def test_restricted_means_of_the_trial():
+    assert restricted_mean(*arrays(TREATED), 23) == pytest.approx(17.909, abs=1e-3)
+    found = restricted_means(pairs(PLACEBO, TREATED))
+    assert found.horizon == 35
+    assert (found.first, found.second) == pytest.approx((8.667, 23.287), abs=1e-3)
+    assert 1 < found.ratio.low < found.ratio.value < found.ratio.high
+    assert found == restricted_means(pairs(PLACEBO, TREATED))
+
+
+def test_the_restricted_mean_stops_where_a_curve_is_no_longer_known():
+    found = restricted_means(pairs(runs(10, 20, 30, 40, 900), runs(10, 20, -50, -60, -100)))
+    assert (found.horizon, found.first, found.second) == pytest.approx((100, 40, 66))
+    nothing = restricted_means(pairs(runs(*[-50] * 5), runs(*[900] * 5)))
+    assert nothing.ratio.value is None and "before epoch 50" in nothing.ratio.note
+
+
+def test_the_bootstrap_keeps_each_seeds_runs_together():
+    first = [10, 50, 200, 900, 3000, 7000]
+    ratio = restricted_means(pairs(runs(*first), runs(*(3 * e for e in first)))).ratio
+    assert (ratio.low, ratio.value, ratio.high) == pytest.approx((3, 3, 3))
+
+
+def test_fisher_on_the_lady_tasting_tea_with_ten_cups():
+    found = fisher(pairs(runs(*[10] * 5), runs(*[-1000] * 5)))
+    assert (found.horizon, found.first, found.second) == (1000, 5, 0)
+    assert found.odds_ratio.p == pytest.approx(2 / 252)
+    assert found.odds_ratio.value == 0 and found.odds_ratio.high < 1
+
+
+def test_fisher_does_not_count_a_run_stopped_early_as_one_that_did_not_grok():
+    found = fisher(pairs(runs(*[10] * 10), runs(*[20] * 5, *[-30] * 5)))
+    assert (found.first, found.second, found.left_out) == (5, 5, 5)
+    assert (found.odds_ratio.n, found.odds_ratio.p) == (5, 1)
+
+
+def test_fisher_does_not_credit_a_larger_budget():
+    found = fisher(pairs(runs(*[-100] * 5, horizon=100), runs(*[500] * 5)))
+    assert (found.horizon, found.first, found.second, found.odds_ratio.p) == (100, 0, 0, 1)
+
+
+def test_order_within_seeds():
+    first, second = runs(1, 1, 1, 1, 5, 9, 5, 9, -9), runs(2, 2, 2, -2, -5, 3, 5, -3, -9)
+    found = order(pairs(first, second))
+    assert (found.first, found.second, found.undecided) == (5, 1, 3)
+    assert found.first_share.p == pytest.approx(14 / 64)
+
+
+def test_too_few_seeds_give_a_statement():
+    first, second = runs(1, 2, 3, 4), runs(10, 20, 30, 40)
+    both = pairs(first, second)
+    ratio = restricted_means(both).ratio
+    for found in (log_rank(first, second), fisher(both).odds_ratio, ratio, order(both).first_share):
+        assert (found.n, found.p, found.low, found.high) == (4, None, None, None)
+        assert "too few" in found.note
+    assert ratio.value == pytest.approx(10)

@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from lit_grok.errors import InputError
+from sweeps.janitor import cleared_afterwards
 
 # Ray puts the driver's working folder first on its workers' sys.path. It is therefore started
 # from the folder that holds our packages, and never from one with a user's own callbacks.py.
@@ -45,8 +46,9 @@ def local_ray(cores: int | None, cards: int) -> Iterator[Path]:
     from ray._private.node import Node
 
     roomy = len(tempfile.gettempdir()) + len("/grok-12345678") <= _LONGEST_TEMP_PATH
+    scratch = tempfile.mkdtemp(prefix="grok-", dir=None if roomy else "/tmp")
     with (
-        tempfile.TemporaryDirectory("", "grok-", None if roomy else "/tmp", True) as scratch,
+        cleared_afterwards(scratch),
         # The API server starts even without the dashboard, and asks cloud metadata addresses
         # which provider it is on. Tune does not need it.
         mock.patch.object(Node, "start_api_server"),
@@ -68,7 +70,9 @@ def joined_ray(address: str, out: Path) -> Iterator[Path]:
     os.environ.update(_QUIET | (_LOOPBACK if _is_loopback(address) else {}))
     with _connected(address=address):
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory("", ".tune-", out, True) as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix=".tune-", dir=out, ignore_cleanup_errors=True
+        ) as scratch:
             yield Path(scratch)
 
 

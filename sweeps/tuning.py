@@ -1,5 +1,6 @@
 """Ray Tune schedules the trials. It holds no state that matters: the run folders do."""
 
+import gc
 import os
 import uuid
 from collections.abc import Callable
@@ -54,7 +55,9 @@ def _trial(
 
     with suppress(OSError):  # a callback's relative paths mean what they do at the user's prompt
         os.chdir(settings.working_folder)
-    Worker(settings, report, lambda: stop_file.exists()).train(trials[config["trial"]])
+    Worker(settings, report, stop_file.exists).train(trials[config["trial"]])
+    gc.collect()  # a worker is reused, and a Trainer's cycles would hold each run's buffers
+    tune.report({"ended": True})  # Tune prints a line about a trial that never reported
 
 
 class _Watcher(tune.Callback):

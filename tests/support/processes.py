@@ -100,9 +100,10 @@ def visits(folder, seed):
     return [tuple(map(int, line.split())) for line in lines]
 
 
-def in_namespace(kind, setup, words):
+def in_namespace(kind, setup, words, cwd=None):
     """`words`, run in a new network or mount namespace after the shell command `setup`."""
     start = ["unshare", "--map-root-user", f"--{kind}", "sh", "-c"]
-    if subprocess.run(["sh", "-c", '"$@"', "-", *start, setup], capture_output=True).returncode:
+    trial = ["sh", "-c", '"$@"', "-", *start, setup]
+    if subprocess.run(trial, cwd=cwd, capture_output=True).returncode:
         pytest.skip(f"this machine cannot make a {kind} namespace")
     return [*start, f'{setup} && exec "$@"', "-", *map(str, words)]

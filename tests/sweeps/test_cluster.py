@@ -91,7 +91,10 @@ def test_a_node_dies_in_mid_sweep_and_the_other_finishes_its_run(cluster, tmp_pa
 
 
 def test_a_node_that_cannot_see_the_folder_fails_at_once(cluster):
-    with cluster.node(1, wrap=lambda w: in_namespace("mount", "mount -t tmpfs none shared", w)):
+    def blind(words):
+        return in_namespace("mount", "mount -t tmpfs none shared", words, cluster.folder)
+
+    with cluster.node(1, wrap=blind):
         assert "cannot see or write --out" in refusal(cluster.sweep(*TINY, "seed=5"))
 
 

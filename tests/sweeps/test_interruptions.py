@@ -99,7 +99,7 @@ def test_a_full_disk_stops_the_sweep_and_leaves_every_file_whole(tiny_sweep, tmp
     (tmp_path / "disk").mkdir()
     words = command("disk", *TINY, "seed=0..1", flags=["--in-process"])
     keep = ["sh", "-c", '"$@"; status=$?; cp -r disk kept; exit $status', "-", *words]
-    small = in_namespace("mount", "mount -t tmpfs -o size=200k none disk", keep)
+    small = in_namespace("mount", "mount -t tmpfs -o size=200k none disk", keep, tmp_path)
     with running(small, tmp_path) as started:
         assert started.finish() == 1, started.output
     assert "No space left on device" in started.output and "Traceback" not in started.output
@@ -109,7 +109,9 @@ def test_a_full_disk_stops_the_sweep_and_leaves_every_file_whole(tiny_sweep, tmp
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "disk").mkdir()
-    frozen = in_namespace("mount", "mount -t tmpfs -o ro none disk", command("disk/out", *TINY))
+    frozen = in_namespace(
+        "mount", "mount -t tmpfs -o ro none disk", command("disk/out", *TINY), tmp_path
+    )
     with running(frozen, tmp_path) as started:
         assert started.finish() == 1
     assert started.output.endswith(

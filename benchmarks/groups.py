@@ -21,11 +21,10 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def main() -> None:
     # BLAS reads these when NumPy is first imported.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    from cpuinfo import get_cpu_info
-
     from lit_grok.groups import TooManySubgroups, load_group
+    from lit_grok.runs.provenance import cpu_name
 
-    print(get_cpu_info().get("brand_raw", "unknown CPU"), end="\n\n")
+    print(cpu_name(), end="\n\n")
     print(
         "| Group | Order | Table | Blocks | Irreps | Lattice | Subgroups |\n" + "| --- " * 7 + "|"
     )

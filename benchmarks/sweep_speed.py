@@ -42,7 +42,7 @@ def epoch_times(out: Path) -> str:
     """Milliseconds an epoch in each run's first and last tenth, from TensorBoard's time stamps."""
     tenths = []
     for run in runs_in(out):
-        points = EventAccumulator(str(run.path), {"scalars": 0}).Reload().Scalars("test_acc")
+        points = EventAccumulator(str(run.path), {"scalars": 0}).Reload().Scalars("accuracy/test")
         epochs, times = np.array([(point.step, point.wall_time) for point in points]).T
         at = np.interp(np.array([0, 0.1, 0.9, 1]) * epochs[-1], epochs, times)
         tenths.append(1e3 * np.diff(at)[::2] / (0.1 * epochs[-1]))

@@ -3,6 +3,8 @@
 from typing import Any, cast
 
 from lightning import LightningModule, Trainer
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from callbacks.base import RunCallback
@@ -13,16 +15,17 @@ from lit_grok.runs.logger import RunLogger
 
 _CHARTS = {
     "Learning": {
-        "accuracy": ["Multiline", ["^(train|test|leak_free)_acc$"]],
-        "loss": ["Multiline", ["^(train|test)_loss$"]],
+        "accuracy": ["Multiline", ["^accuracy/"]],
+        "loss": ["Multiline", ["^loss/"]],
     },
     "Energy of every block": {
-        "embedding": ["Multiline", ["^energy/embed/"]],
+        "embedding": ["Multiline", ["^energy/embed(_right)?/"]],
         "unembedding": ["Multiline", ["^energy/unembed/"]],
-        "right embedding (mlp2)": ["Multiline", ["^energy/embed_right/"]],
     },
 }
-_COMPARED = ("events/grok", "events/onset", "events/fit", "test_acc", "leak_free_acc")
+_TEXT, _NUMBER = api_pb2.DATA_TYPE_STRING, api_pb2.DATA_TYPE_FLOAT64
+_SHOWN_FIRST = ("group", "seed", "lr", "weight_decay", "train_frac")  # the tab opens with five
+_COMPARED = ("events/grok", "events/onset", "events/fit", "accuracy/test", "accuracy/leak_free")
 
 
 class Dashboard(RunCallback):
@@ -50,8 +53,23 @@ class Dashboard(RunCallback):
     def _introduce(self, writer: EventFile, config: RunConfig) -> None:
         # The budget is left out, since a later command may raise it.
         settings = config.model_dump(exclude={"epochs", "settle"})
-        metrics = [hparams.Metric(tag) for tag in _COMPARED]
-        writer.add_summary(hparams.hparams_config_pb([], metrics))
+        # TensorBoard takes one run's word for the columns, so no column may list its values.
+        columns = [
+            api_pb2.HParamInfo(
+                name=key,
+                type=_TEXT if isinstance(value, str) else _NUMBER,
+                differs=key in _SHOWN_FIRST,
+            )
+            for key, value in settings.items()
+        ]
+        metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in _COMPARED]
+        table = api_pb2.Experiment(hparam_infos=columns, metric_infos=metrics)
+        about = metadata.create_summary_metadata(
+            plugin_data_pb2.HParamsPluginData(experiment=table)
+        )
+        writer.add_summary(
+            Summary(value=[Summary.Value(tag=metadata.EXPERIMENT_TAG, metadata=about)])
+        )
         writer.add_summary(hparams.hparams_pb(settings, trial_id=writer.file.path.parent.name))
         writer.add_custom_scalars(_CHARTS)
 

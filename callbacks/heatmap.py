@@ -51,6 +51,7 @@ def draw_energy(
     shown = [event for event in events if event.name in _EVENT_LINES]
     for event in shown:
         style, label_text = _EVENT_LINES[event.name], f"{event.name} {event.epoch:,}"
+        axes.axvline(event.epoch, color="white", linewidth=2)
         axes.axvline(event.epoch, color="black", linestyle=style, linewidth=1, label=label_text)
     if shown:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize=7)

@@ -6,11 +6,13 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
+
+import psutil
 
 from lit_grok.errors import InputError
 from sweeps.janitor import cleared_afterwards
@@ -74,6 +76,19 @@ def joined_ray(address: str, out: Path) -> Iterator[Path]:
             prefix=".tune-", dir=out, ignore_cleanup_errors=True
         ) as scratch:
             yield Path(scratch)
+
+
+def death_watch() -> Callable[[], bool]:
+    """Tells whether one of a local Ray's servers has died, after which Tune would wait for ever."""
+    servers = [c for c in psutil.Process().children() if c.name() in ("raylet", "gcs_server")]
+
+    def has_died() -> bool:
+        try:
+            return any(server.status() == psutil.STATUS_ZOMBIE for server in servers)
+        except psutil.NoSuchProcess:
+            return True
+
+    return has_died
 
 
 def check_address(address: str) -> None:

@@ -3,7 +3,9 @@
 After `kill -9`, some of Ray's helpers would stay for a minute, and its scratch folder for good.
 """
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,26 +17,25 @@ import psutil
 @contextmanager
 def cleared_afterwards(scratch: str) -> Iterator[None]:
     """The janitor waits on a pipe, which closes at the end of this block or of this process."""
-    words = [sys.executable, "-P", __file__, scratch]
+    words = [sys.executable, "-P", __file__, scratch, str(os.getpid())]
     with subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True):
         yield
 
 
-def _clear(scratch: str) -> None:
-    """Ray's servers and helpers name its folder in their arguments. Workers die with them."""
-    ours = []
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or ()
-        if any(word.startswith("--") and f"={scratch}/session_" in word for word in words):
+def _clear(scratch: str, driver: int) -> None:
+    """Ray's processes rename themselves, but each one writes a log in the scratch folder."""
+    logs = f"{os.path.realpath(scratch)}/session_"
+    for process in psutil.process_iter(["open_files"]):
+        written = (
+            f.path for f in process.info["open_files"] or () if getattr(f, "mode", "w") != "r"
+        )
+        if process.pid != driver and any(path.startswith(logs) for path in written):
             with suppress(psutil.Error):
-                ours += [process, *process.children(recursive=True)]
-    for process in ours:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(ours, timeout=2)
+                process.kill()
     shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to a job's every process
     sys.stdin.read()
-    _clear(sys.argv[1])
+    _clear(sys.argv[1], int(sys.argv[2]))

@@ -1,13 +1,13 @@
 """Ctrl-C and SIGTERM ask the runs to save and stop. A second signal does not wait for them."""
 
+import math
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
-
-import psutil
 
 from lit_grok.command import tell
 
@@ -16,24 +16,29 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class StopRequest:
-    """`status` is the command's exit status once it has been asked to stop."""
+    """`status` is the command's exit status once it has been asked to stop.
 
-    def __init__(self) -> None:
+    `last_words` is called if the command has to leave without unwinding.
+    """
+
+    def __init__(self, last_words: Callable[[], None]) -> None:
         self.status: int | None = None
-        self._watchdog = threading.Timer(PATIENCE, self._abandon)
-        self._watchdog.daemon = True
+        self.is_broken: Callable[[], bool] = lambda: False
+        self._last_words = last_words
+        self._deadline = math.inf
 
     def __call__(self) -> bool:
         return self.status is not None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        before = [signal.getsignal(number) for number in _SIGNALS]
+        before, done = [signal.getsignal(number) for number in _SIGNALS], threading.Event()
         self.listen()
+        threading.Thread(target=self._watch, args=[done], daemon=True).start()
         try:
             yield
         finally:
-            self._watchdog.cancel()
+            done.set()
             for number, handler in zip(_SIGNALS, before, strict=True):
                 signal.signal(number, handler)
 
@@ -44,19 +49,24 @@ class StopRequest:
 
     def request(self, status: int) -> None:
         if self.status is None:
-            self.status = status
-            self._watchdog.start()
+            self.status, self._deadline = status, time.monotonic() + PATIENCE
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.status is not None and number == signal.SIGINT:
-            self._abandon()
+            self._deadline = 0
         self.request(128 + number)
 
-    def _abandon(self) -> None:
-        """As safe as `kill -9`: every file is whole, and last.ckpt is recent."""
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
-        with suppress(OSError, RuntimeError):
-            tell("\x1b[?25h" * os.isatty(2) + "stopped without waiting; the same command resumes")
-        os._exit(self.status or 1)
+    def _watch(self, done: threading.Event) -> None:
+        """Leaving like this is as safe as `kill -9`: files are whole, and last.ckpt is recent."""
+        while not done.wait(0.25):
+            broken = self.is_broken()
+            if not (broken or time.monotonic() > self._deadline):
+                continue
+            if broken and done.wait(1):  # a signal to the whole process group is still on its way
+                return
+            try:
+                self._last_words()
+                cause = "Stopped at once" if self() else "error: Ray has died"
+                tell(f"{cause}; the same command resumes from each run's last.ckpt.")
+            finally:
+                os._exit(self.status or 1)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from filelock import Timeout
@@ -17,7 +18,7 @@ from lit_grok.command import tell
 from lit_grok.errors import RunError
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests, write_results
-from sweeps.cluster import check_address, joined_ray, local_ray
+from sweeps.cluster import check_address, death_watch, joined_ray, local_ray
 from sweeps.job import Job, Settings, Update
 from sweeps.plan import Plan
 from sweeps.progress import ENDED, Progress
@@ -47,7 +48,7 @@ class Sweep:
     def __init__(self, plan: Plan, options: Options, console: Console) -> None:
         self.plan, self.options, self.console = plan, options, console
         self.progress = Progress(plan, console)
-        self.stop = StopRequest()
+        self.stop = StopRequest(self._leave)
         self._results_at = 0.0
         if options.address:
             check_address(options.address)
@@ -99,10 +100,14 @@ class Sweep:
             else:  # Ray knows a container's limits, and we know the process's affinity
                 offered = int(ray.cluster_resources()["CPU"])
                 hardware = replace(hardware, cores=options.workers or min(hardware.cores, offered))
-            yield (
-                hardware,
-                lambda s, settings: tune_trials(s, settings, scratch, self.stop, self._hear),
-            )
+                self.stop.is_broken = death_watch()
+            try:
+                yield (
+                    hardware,
+                    partial(tune_trials, scratch=scratch, stop=self.stop, listen=self._hear),
+                )
+            finally:
+                self.stop.is_broken = lambda: False
 
     def _run_here(self, trials: Schedule, settings: Settings) -> None:
         from sweeps.worker import Worker
@@ -134,9 +139,16 @@ class Sweep:
             if update.disk_full:
                 self.stop.request(1)
             if update.state in ENDED and time.monotonic() - self._results_at > RESULTS_SECONDS:
-                self._results_at = time.monotonic()
-                with suppress(OSError):  # it is written again at the end, and an error told then
-                    write_results(self.plan.out, read_manifests(self.plan.out)[0])
+                self._refresh_results()
+
+    def _refresh_results(self) -> None:
+        self._results_at = time.monotonic()
+        with suppress(OSError):  # it is written again at the end, and an error told then
+            write_results(self.plan.out, read_manifests(self.plan.out)[0])
+
+    def _leave(self) -> None:
+        self.console.show_cursor()
+        self._refresh_results()
 
     def _record_larger_budgets(self) -> None:
         """For runs that stop where they stand under the larger budget too."""

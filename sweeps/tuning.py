@@ -16,7 +16,7 @@ from sweeps.job import Job, Settings, Update
 from sweeps.stopping import StopRequest
 from sweeps.trials import Schedule
 
-RETRIES = 3  # of a trial whose worker dies. A run that raises an error is not retried.
+RETRIES = 2  # of a trial whose worker dies. A run that raises an error is not retried.
 
 Listener = Callable[[list[Update]], None]
 
@@ -92,8 +92,7 @@ class _Watcher(tune.Callback):
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        cause = str(trial.get_error()).strip().rpartition("\n")[2]
-        error = f"its worker died {RETRIES + 1} times, perhaps for lack of memory: {cause}"
+        error = f"its worker died {RETRIES + 1} times; Ray's messages above say how"
         self._hear([Update(run, "lost", error=error) for run in self._names(trial)])
 
     def _names(self, trial: Trial) -> set[str]:

@@ -15,6 +15,14 @@ from lit_grok.runs.event_file import PREFIX, EventFile
 
 OTHER_VALUES = "callbacks.csv"
 FULL_CURVE_BITS = 11
+# TensorBoard groups charts by their first word, and sorts the groups: accuracy then comes first.
+TAGS = {
+    "train_acc": "accuracy/train",
+    "test_acc": "accuracy/test",
+    "leak_free_acc": "accuracy/leak_free",
+    "train_loss": "loss/train",
+    "test_loss": "loss/test",
+}
 
 
 def is_plotted(evaluation_index: int) -> bool:
@@ -60,7 +68,7 @@ class RunLogger(EpochLogger):
     ) -> None:
         super().__init__(module, folder, "train")
         self._tables = {tuple(columns): name for name, columns in tables.items()}
-        self._reserved = {column for columns in tables.values() for column in columns}
+        self._reserved = {TAGS.get(key, key) for columns in tables.values() for key in columns}
         self._lines = dict.fromkeys([*tables, OTHER_VALUES], 0)
         self._files = {name: AppendOnlyFile(folder / name) for name in self._lines}
         self._unplotted: dict[str, tuple[Mapping[str, float | None], int]] = {}
@@ -69,7 +77,7 @@ class RunLogger(EpochLogger):
         epoch = self.module.epoch
         if table := self._tables.get(tuple(values)):
             self._append(table, values, [(epoch, *values.values())])
-            self._unplotted[table] = values, epoch
+            self._unplotted[table] = {TAGS.get(k, k): v for k, v in values.items()}, epoch
             if is_plotted(epoch // self.module.config.eval_every):
                 self.plot_latest()
             return

@@ -6,7 +6,6 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import cpuinfo
 from pydantic import BaseModel
 
 import lit_grok
@@ -43,10 +42,14 @@ def provenance() -> Provenance:
 @cache
 def cpu_name() -> str:
     """The processor and its widest vectors, which together decide a run's bits."""
-    info = cpuinfo.get_cpu_info()
-    vectors = [flag for flag in ("avx512f", "avx2", "asimd") if flag in info.get("flags", ())]
-    details = [f"{key} {info[key]}" for key in ("family", "model") if key in info] + vectors[:1]
-    return f"cpu: {info.get('brand_raw') or info.get('arch')} ({', '.join(details)})"
+    import torch  # here, since planning a sweep reads manifests and needs neither
+    from llvmlite.binding import get_host_cpu_name
+
+    brand, vectors = (
+        torch.cpu.get_capabilities()["cpu_name"],
+        torch.backends.cpu.get_cpu_capability(),
+    )
+    return f"cpu: {brand} ({get_host_cpu_name()}, {vectors})"
 
 
 def _commit_of_checkout() -> tuple[str | None, bool | None]:

@@ -12,6 +12,7 @@ import pytest
 from support.lab import ROOT, arguments
 
 PATIENCE = 240
+GRACE = 45  # left to themselves, some of Ray's processes outlive their driver by a minute
 
 
 def command(out, *settings, flags=()):
@@ -65,7 +66,7 @@ class Running:
         """The exit status, once nothing that the process started is left."""
         self.family()
         status = self.process.wait(PATIENCE)
-        wait_for(lambda: not self.family())
+        wait_for(lambda: not self.family(), GRACE)
         return status
 
     def kill(self):
@@ -84,8 +85,8 @@ def running(words, cwd, **env):
         started.kill()
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (met := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError("it never happened")

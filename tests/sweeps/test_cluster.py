@@ -4,10 +4,9 @@ import socket
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
-from support.lab import TINY, callback, record, sweep
+from support.lab import ROOT, TINY, callback, record, sweep
 from support.processes import command, in_namespace, running, visits
 
 from lit_grok.errors import InputError
@@ -21,21 +20,17 @@ def free_port():
 
 class Cluster:
     def __init__(self, folder, scratch):
-        # With this file in its home, Ray does not ask cloud metadata addresses where it is.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        self.env = private_environment() | {"HOME": str(folder), "RAY_TMPDIR": scratch}
+        self.env = private_environment() | {"RAY_TMPDIR": scratch}
         self.env |= {"RAY_health_check_period_ms": "1000"}
         self.folder, self.port = folder, free_port()
         self.address = f"127.0.0.1:{self.port}"
 
     @contextmanager
     def node(self, cpus, head=False, wrap=list):
-        role = ["--head", f"--port={self.port}", "--include-dashboard=false"]
-        words = [Path(sys.executable).with_name("ray"), "start", "--block", f"--num-cpus={cpus}"]
-        words += [*(role if head else [f"--address={self.address}"]), "--node-ip-address=127.0.0.1"]
-        words += ["--object-store-memory=100000000", "--dashboard-agent-listen-port=0"]
-        with running(wrap(words), self.folder, PYTHONUNBUFFERED="1", **self.env) as node:
-            node.until(lambda: "Ray runtime started" in node.output)
+        script = ROOT / "tests/support/ray_node.py"
+        words = [sys.executable, script, self.port, cpus, *["head"] * head]
+        with running(wrap(words), self.folder, **self.env) as node:
+            node.until(lambda: "started" in node.output.split())
             yield node
 
     def sweep(self, *settings, flags=(), **env):

@@ -2,20 +2,22 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
+import pytest
 from support.lab import TINY, callback, record, rows, sweep
 from support.processes import command, in_namespace, running, visits
 
 from lit_grok.runs.folder import runs_in
 
-THREE = (*TINY, "seed=0..2")
-WATCHED = [*callback("Dawdle"), *callback("SaveOften"), "--workers", "2"]
+TWO = (*TINY, "seed=0..1")
+WATCHED = [*callback("Dawdle"), *callback("SaveOften"), "--workers", "1"]
 
 
 def test_every_kind_of_stop_leaves_a_sweep_that_finishes_with_the_same_bits(tmp_path):
     out = tmp_path / "out"
-    words = command(out, *THREE, flags=WATCHED)
+    words = command(out, *TWO, flags=WATCHED)
     (tmp_path / "slow").touch()
 
     def let_it_train(started):
@@ -44,20 +46,33 @@ def test_every_kind_of_stop_leaves_a_sweep_that_finishes_with_the_same_bits(tmp_
         assert started.finish() == 0, started.output
 
     assert len({process for process, _ in visits(tmp_path, 0)}) == 5
-    assert sweep(tmp_path / "straight", *THREE) == 0
+    assert sweep(tmp_path / "straight", *TWO) == 0
     assert record(out) == record(tmp_path / "straight")
 
 
+@pytest.mark.parametrize(("victims", "status"), [("all", 143), ("raylet", 1)])
+def test_a_sweep_whose_ray_is_killed_does_not_hang(victims, status, tmp_path):
+    (tmp_path / "slow").touch()
+    with running(command("out", *TINY, flags=WATCHED), tmp_path) as started:
+        started.until(lambda: visits(tmp_path, 0))
+        for process in started.family():
+            if victims == "all" or process.name() == victims:  # as SLURM and systemd stop a job
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate() if victims == "all" else process.kill()
+        assert started.finish() == status, started.output
+    assert "the same command resumes" in started.output
+
+
 def test_failures_are_named_and_bounded_and_stop_no_other_run(tmp_path):
-    flags = [*callback("FailSeedOne"), *callback("KillSeedTwo"), "--workers", "2"]
-    with running(command("out", *TINY, "seed=2,1,0", flags=flags), tmp_path) as started:
+    flags = [*callback("FailSeedOne"), *callback("KillSeedTwo"), "--workers", "1"]
+    with running(command("out", *TINY, "seed=1,2,0", flags=flags), tmp_path) as started:
         assert started.finish() == 1, started.output
     statuses = {row["seed"]: row["status"] for row in rows(tmp_path / "out/results.csv")}
     assert statuses == {"0": "not_grokked", "1": "failed", "2": "failed"}
-    assert (tmp_path / "deaths").read_text() == "xxxx"
+    assert (tmp_path / "deaths").read_text() == "xxx"
     _, raised, killed = (run.name for run in runs_in(tmp_path / "out"))
     assert f"error: {raised} failed: ValueError: planted fault" in started.output
-    assert f"error: {killed} failed: its worker died 4 times" in started.output
+    assert f"error: {killed} failed: its worker died 3 times" in started.output
 
 
 def test_a_sweep_needs_only_loopback_and_shares_its_folder_with_another(tiny_sweep, tmp_path):

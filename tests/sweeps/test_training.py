@@ -15,6 +15,7 @@ from callbacks import checkpoint
 from lit_grok import module
 from lit_grok.groups import load_group
 from lit_grok.runs.cells import csv_text
+from lit_grok.runs.logger import TAGS
 from lit_grok.runs.snapshot import open_snapshot
 
 
@@ -51,7 +52,7 @@ def test_tensorboard_has_the_curves_events_picture_charts_and_hparams(grokked_sw
     for key, column in run.metrics().items():
         if key != "epoch":
             np.testing.assert_allclose(
-                points[key], np.c_[run.metrics()["epoch"], column], rtol=1e-6
+                points[TAGS.get(key, key)], np.c_[run.metrics()["epoch"], column], rtol=1e-6
             )
     assert points["events/grok"] == [(grok, grok)]
     assert sum(p[-1][1] for tag, p in points.items() if "/unembed/" in tag) == pytest.approx(1)

@@ -36,7 +36,7 @@ class LastCheckpoint(Callback):
 
     def save(self, trainer: GrokTrainer) -> None:
         module = trainer.module
-        states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+        states = {_key(callback): callback.state_dict() for callback in trainer.callbacks}
         stored = {
             "optimizer": module.optimizer_state(),
             "callbacks": self.idle_states | {key: state for key, state in states.items() if state},
@@ -44,7 +44,7 @@ class LastCheckpoint(Callback):
         }
         for callback in trainer.callbacks:
             callback.on_save_checkpoint(trainer, module, stored)
-            _check_plain(callback, states[callback.state_key], stored)
+            _check_plain(callback, states[_key(callback)], stored)
         module.snapshot().save(self.folder.checkpoint_path, **stored)
         self.write_manifest(module)
 
@@ -57,8 +57,8 @@ class LastCheckpoint(Callback):
         self.idle_states = dict(stored["callbacks"])
         for callback in trainer.callbacks:
             callback.on_load_checkpoint(trainer, module, stored)
-            if callback.state_key in self.idle_states:
-                callback.load_state_dict(self.idle_states.pop(callback.state_key))
+            if _key(callback) in self.idle_states:
+                callback.load_state_dict(self.idle_states.pop(_key(callback)))
 
     def write_manifest(self, module: GrokModule) -> None:
         now, history = time.monotonic(), module.history
@@ -69,10 +69,19 @@ class LastCheckpoint(Callback):
         self.folder.write_manifest(self.manifest)
 
 
+def _is_ours(callback: Callback) -> bool:
+    return type(callback).__module__.partition(".")[0] in ("callbacks", "sweeps")
+
+
+def _key(callback: Callback) -> str:
+    """A user's own class called `Events` must not take the place of ours."""
+    return callback.state_key if _is_ours(callback) else f"user:{callback.state_key}"
+
+
 def _check_plain(callback: Callback, state: dict[str, Any], stored: dict[str, Any]) -> None:
     """A state that `weights_only` refuses would make the whole checkpoint unreadable."""
     added = {k: v for k, v in stored.items() if k not in ("optimizer", "callbacks", "logs")}
-    if type(callback).__module__.startswith("callbacks.") or not (state or added):
+    if _is_ours(callback) or not (state or added):
         return
     buffer = io.BytesIO()
     try:

@@ -141,10 +141,13 @@ class _SpaceFile:
         if self.path.stat().st_size > MAX_BYTES:
             raise InputError(f"{self.path} is larger than a space's limit of {MAX_BYTES:,} bytes")
         try:
-            return yaml.compose(self.path.read_bytes(), yaml.SafeLoader)
+            data = self.path.read_bytes()
+            return yaml.compose(data, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise InputError(f"{self.path}{line}: not valid YAML: {error.problem}") from None
+            unseen = b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data
+            hint = "; replace its tabs and no-break spaces with plain spaces" * unseen
+            raise InputError(f"{self.path}{line}: not valid YAML: {error.problem}{hint}") from None
         except yaml.YAMLError:
             raise InputError(f"{self.path} is not UTF-8 text; save it as UTF-8") from None
         except RecursionError:

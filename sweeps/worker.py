@@ -44,10 +44,17 @@ class Worker:
                     self._open(job, held)
             self._report_progress(measured=False)
             if self.settings.packed:
-                train_pack(list(self._active), self.settings.device, self._advance)
+                self._train_together()
             else:
                 for run in list(self._active):
                     self._advance(run, run.train)
+
+    def _train_together(self) -> None:
+        try:
+            train_pack(list(self._active), self.settings.device, self._advance)
+        except Exception as error:  # in the step that they share, such as a card out of memory
+            for run in self._active:
+                self._fail(run.job, error)
 
     def _open(self, job: Job, held: ExitStack) -> None:
         if not self._lock(job, held):
@@ -93,12 +100,17 @@ class Worker:
         try:
             yield
         except (Exception, SystemExit) as error:
-            cause = describe(error)
-            with suppress(OSError):  # the folder may be the very thing that is wrong
-                write_atomic(job.folder.path / "error.txt", traceback.format_exc())
-            record_failure(job, cause)
-            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            self.report([Update(job.name, "failed", error=cause, disk_full=full)])
+            if isinstance(error, SystemExit) and self.stopping():  # how Tune ends a trial
+                raise
+            self._fail(job, error)
+
+    def _fail(self, job: Job, error: BaseException) -> None:
+        cause = describe(error)
+        with suppress(OSError):  # the folder may be the very thing that is wrong
+            write_atomic(job.folder.path / "error.txt", "".join(traceback.format_exception(error)))
+        record_failure(job, cause)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        self.report([Update(job.name, "failed", error=cause, disk_full=full)])
 
     def _between_steps(self) -> bool:
         if time.monotonic() - self._reported_at > REPORT_SECONDS:

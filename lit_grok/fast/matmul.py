@@ -6,15 +6,15 @@ operands are already small and padded, so one block of registers, looped over, d
 
 from typing import Any
 
-from llvmlite import binding
 from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from lit_grok.fast.jit import LANES, Array, kernel, zeros
 from lit_grok.fast.simd import VECTOR, emit_address, emit_fma, emit_load, emit_splat, emit_store
 
-_FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+_FEATURES = config.CPU_FEATURES or get_host_cpu_features()
 
 # A block of sums, ROWS by VECTORS, fills three quarters of the registers: 12 of AVX2's 16, and 24
 # of AVX-512's or NEON's 32. DEPTH rows of the right operand stay in the first-level cache.

@@ -36,6 +36,10 @@ class Count(Callback):
         self.count = state_dict["count"]
 
 
+class Events(Callback):
+    pass
+
+
 class GradientNorm(Callback):
     def on_before_optimizer_step(self, trainer, pl_module, optimizer):
         pl_module.log("gradient", pl_module.model.W_U.grad.norm())

@@ -50,7 +50,9 @@ def test_every_kind_of_stop_leaves_a_sweep_that_finishes_with_the_same_bits(tmp_
     assert record(out) == record(tmp_path / "straight")
 
 
-@pytest.mark.parametrize(("victims", "status"), [("all", 143), ("raylet", 1)])
+@pytest.mark.parametrize(
+    ("victims", "status"), [("all", 143), pytest.param("raylet", 1, marks=pytest.mark.soak)]
+)
 def test_a_sweep_whose_ray_is_killed_does_not_hang(victims, status, tmp_path):
     (tmp_path / "slow").touch()
     with running(command("out", *TINY, flags=WATCHED), tmp_path) as started:

@@ -6,6 +6,7 @@ import torch
 from support.lab import TINY, analyze, callback, curves, only_run, sweep
 
 from lit_grok.errors import InputError
+from lit_grok.fast.pack import PackStep
 from lit_grok.runs.folder import runs_in
 from sweeps.cost import pack_bytes
 from sweeps.plan import make_plan
@@ -66,6 +67,15 @@ def test_snapshots_of_a_history_that_another_device_will_not_repeat_are_set_asid
     ahead = {path.name for epoch, path in run.snapshot_paths().items() if epoch > 70}
     assert sweep(tmp_path, *TINY) == 0
     assert ahead and ahead <= {path.name for path in run.path.glob("set_aside/*/*")}
+
+
+def test_an_error_in_the_shared_step_fails_every_run_with_its_cause(tmp_path, monkeypatch):
+    def exhausted(self, epochs):
+        raise torch.OutOfMemoryError("planted")
+
+    monkeypatch.setattr(PackStep, "advance", exhausted)
+    assert sweep(tmp_path, *SHORT, "seed=0..1", flags=PACK) == 1
+    assert [run.manifest().error for run in runs_in(tmp_path)] == ["OutOfMemoryError: planted"] * 2
 
 
 def test_step_hooks_are_refused_by_name(tmp_path):

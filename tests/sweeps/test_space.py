@@ -73,6 +73,7 @@ def test_a_file_as_people_save_it(text, tmp_path):
         ("grid: {seed: 0}", "`group` is missing"),
         ("group: D4", "`group` belongs under `grid:`"),
         ("grid:\n\tgroup: D4", "line 2: not valid YAML"),
+        ("grid:\xa0\n  group: D4", "no-break spaces"),
         ("grid: {group: [[D4]]}", "takes a value or a list"),
         ("", "needs a `grid:`"),
         ("#" * 300_000, "limit of 262,144 bytes"),

@@ -160,6 +160,12 @@ def test_step_hooks_fire_at_every_epoch_and_leave_the_bits_alone(tiny_sweep, tmp
     assert all(value > 0 for _, value in gradients)
 
 
+def test_a_users_callback_may_share_a_name_with_ours(tiny_sweep, tmp_path):
+    for epochs in (100, 300):
+        assert sweep(tmp_path, *TINY, f"epochs={epochs}", flags=callback("Events")) == 0
+    assert record(tmp_path) == record(tiny_sweep)
+
+
 def test_a_state_that_would_spoil_the_checkpoint_is_refused(tmp_path, capsys):
     assert sweep(tmp_path, *TINY, flags=callback("UnsafeState")) == 1
     assert "`UnsafeState` has a state that cannot be stored safely" in capsys.readouterr().err

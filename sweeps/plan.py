@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from lit_grok.config import RunConfig
@@ -30,6 +30,15 @@ class Plan:
     @property
     def remaining(self) -> list[Job]:
         return [job for job in self.jobs if not self.is_done(job)]
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The keys that differ between runs, apart from the group and the seed."""
+        keys = [key for key in RunConfig.model_fields if key not in ("group", "seed")]
+        return [key for key in keys if len({getattr(job.config, key) for job in self.jobs}) > 1]
+
+    def setting(self, job: Job) -> str:
+        return " ".join(f"{key}={getattr(job.config, key)}" for key in self.varying)
 
 
 def make_plan(space: Space, out: Path) -> Plan:

@@ -2,8 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console, Group
@@ -28,7 +26,7 @@ def duration(seconds: float) -> str:
 
 class Progress:
     def __init__(self, plan: Plan, console: Console) -> None:
-        self.console = console
+        self.plan, self.console = plan, console
         self.jobs = {job.name: job for job in plan.remaining}
         self.done_before = len(plan.jobs) - len(self.jobs)
         self.at_once = 1
@@ -40,16 +38,20 @@ class Progress:
         self._cost = {name: epoch_seconds(job) for name, job in self.jobs.items()}
         self._pace: float | None = None  # measured speed over expected speed
         self._printed: dict[str, float] = {}
+        self._live = Live(
+            get_renderable=self._table, console=console, refresh_per_second=1, transient=True
+        )
 
-    @contextmanager
-    def shown(self) -> Iterator[None]:
-        if not self.console.is_terminal:
-            yield
-            return
-        with Live(
-            get_renderable=self._table, console=self.console, refresh_per_second=1, transient=True
-        ):
-            yield
+    def __enter__(self) -> None:
+        if self.console.is_terminal:
+            self._live.start()
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give the terminal back."""
+        self._live.stop()
 
     def hear(self, update: Update) -> None:
         before, self.latest[update.run] = self.latest[update.run], update
@@ -103,8 +105,9 @@ class Progress:
         active = [update for update in self.latest.values() if update.state == "training"]
         for update in active[: max(1, self.console.height - 8)]:
             target, rate = self._target(update), update.epochs_per_second
+            job = self.jobs[update.run]
             table.add_row(
-                update.run,
+                f"{job.config.group} seed={job.config.seed} {self.plan.setting(job)}",
                 ProgressBar(target, update.epoch, width=12),
                 f"{update.epoch:,}/{target:,}",
                 "" if update.test_acc is None else f"{update.test_acc:.3f}",

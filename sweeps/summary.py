@@ -8,7 +8,6 @@ from rich import box, filesize
 from rich.console import Console
 from rich.table import Table
 
-from lit_grok.config import RunConfig
 from lit_grok.runs.manifest import Manifest
 from sweeps.cost import disk_bytes, epoch_seconds
 from sweeps.job import Job
@@ -27,7 +26,7 @@ def print_spaces(console: Console) -> None:
 
 
 def print_dry_run(console: Console, plan: Plan, cores: int) -> None:
-    seconds, lines, varying = [0.0], [], _varying(plan.jobs)
+    seconds, lines = [0.0], []
     for job in plan.jobs:
         stored = plan.stored.get(job.name)
         epoch = stored.last.epoch if stored and stored.last else 0
@@ -37,7 +36,7 @@ def print_dry_run(console: Console, plan: Plan, cores: int) -> None:
             seconds.append((job.config.budget - epoch) * epoch_seconds(job))
             state = f"resume from epoch {epoch:,}" if epoch else "new"
             state += f", up to {duration(seconds[-1])}"
-        lines.append("  ".join(filter(None, [job.name, job.arm, _setting(job, varying), state])))
+        lines.append("  ".join(filter(None, [job.name, job.arm, plan.setting(job), state])))
     console.out("\n".join(lines))
 
     remaining = plan.remaining
@@ -55,12 +54,9 @@ def print_outcome(
     console: Console, plan: Plan, manifests: Mapping[str, Manifest], failed: Mapping[str, str]
 ) -> None:
     """One row for each group at each setting; seeds are pooled, and nothing else is."""
-    varying = _varying(plan.jobs)
     rows: dict[tuple[str, str, str], list[Job]] = {}
     for job in plan.jobs:
-        rows.setdefault((job.config.group, job.group.digest, _setting(job, varying)), []).append(
-            job
-        )
+        rows.setdefault((job.config.group, job.group.digest, plan.setting(job)), []).append(job)
 
     def state(job: Job) -> str:
         if job.name in failed:
@@ -71,14 +67,19 @@ def print_outcome(
 
     seen = {state(job) for job in plan.jobs}
     states = [name for name in _STATES if name in seen or name == "grokked"]
-    table = Table("group", *["setting"] * bool(varying), "runs", box=box.SIMPLE)
+    table = Table("group", *["setting"] * bool(plan.varying), "runs", box=box.SIMPLE)
     for name in [*states, "grok epoch of those that grokked: median (range)"]:
         table.add_column(name.replace("_", " "), max_width=27)
     for (group, _, setting), jobs in rows.items():
         counts = Counter(map(state, jobs))
         grokked = [manifests[job.name] for job in jobs if state(job) == "grokked"]
         epochs = sorted(manifest.epoch_of("grok") or 0 for manifest in grokked)
-        cells = [group, *[setting] * bool(varying), len(jobs), *(counts[name] for name in states)]
+        cells = [
+            group,
+            *[setting] * bool(plan.varying),
+            len(jobs),
+            *(counts[name] for name in states),
+        ]
         table.add_row(*map(str, cells), _spread(epochs))
     console.print(table)
 
@@ -87,12 +88,3 @@ def _spread(epochs: Sequence[int]) -> str:
     if len(epochs) < 2:
         return "".join(f"{epoch:,}" for epoch in epochs)
     return f"{statistics.median(epochs):,.0f} ({epochs[0]:,} to {epochs[-1]:,})"
-
-
-def _varying(jobs: Sequence[Job]) -> list[str]:
-    keys = [key for key in RunConfig.model_fields if key not in ("group", "seed")]
-    return [key for key in keys if len({getattr(job.config, key) for job in jobs}) > 1]
-
-
-def _setting(job: Job, keys: Sequence[str]) -> str:
-    return " ".join(f"{key}={getattr(job.config, key)}" for key in keys)

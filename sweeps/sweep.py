@@ -64,7 +64,7 @@ class Sweep:
         self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
         self._record_larger_budgets()
         if remaining:
-            with self.stop.listening(), self.progress.shown(), self._runner() as (hardware, runner):
+            with self.stop.listening(), self.progress, self._runner() as (hardware, runner):
                 self._train(remaining, hardware, runner)
         return self._conclude()
 
@@ -147,7 +147,7 @@ class Sweep:
             write_results(self.plan.out, read_manifests(self.plan.out)[0])
 
     def _leave(self) -> None:
-        self.console.show_cursor()
+        self.progress.close()
         self._refresh_results()
 
     def _record_larger_budgets(self) -> None:

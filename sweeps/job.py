@@ -1,5 +1,6 @@
 """What the command hands to whoever trains, and what it hears back. Neither needs torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +37,9 @@ class Settings:
 
 @dataclass(frozen=True)
 class Update:
-    """`state` is a manifest's status, or `training`, or `busy`."""
+    """`state` is a manifest's status, `training`, `busy` (another command has it),
+    `waiting` (for a worker), or `lost` (its workers keep dying).
+    """
 
     run: str
     state: str
@@ -46,3 +49,6 @@ class Update:
     epochs_per_second: float | None = None
     error: str | None = None
     disk_full: bool = False
+
+
+Listener = Callable[[list[Update]], None]

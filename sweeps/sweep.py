@@ -3,33 +3,28 @@
 import os
 import shlex
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from filelock import Timeout
 from rich.console import Console
 
 from lit_grok.command import tell
-from lit_grok.errors import RunError
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests, write_results
-from sweeps.cluster import check_address, death_watch, joined_ray, local_ray
+from sweeps.cluster import check_address
 from sweeps.job import Job, Settings, Update
 from sweeps.plan import Plan
 from sweeps.progress import ENDED, Progress
+from sweeps.runners import Runner, in_process, on_cluster, on_this_machine
 from sweeps.stopping import StopRequest
 from sweeps.stored import claim, record_failure
 from sweeps.summary import print_outcome
-from sweeps.trials import Hardware, Schedule, schedule
+from sweeps.trials import Hardware, schedule
 
 RESULTS_SECONDS = 15.0  # between rebuilds of results.csv while runs are ending
-
-Runner = Callable[[Schedule, Settings], None]
 
 
 @dataclass(frozen=True)
@@ -64,57 +59,30 @@ class Sweep:
         self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
         self._record_larger_budgets()
         if remaining:
-            with self.stop.listening(), self.progress, self._runner() as (hardware, runner):
-                self._train(remaining, hardware, runner)
+            with self.stop.listening(), self.progress, self._runner() as runner:
+                self._train(remaining, runner)
         return self._conclude()
 
-    def _train(self, jobs: list[Job], hardware: Hardware, runner: Runner) -> None:
-        hardware = replace(hardware, cores=min(hardware.cores, self.options.workers or sys.maxsize))
+    def _train(self, jobs: list[Job], runner: Runner) -> None:
+        cores = min(runner.hardware.cores, self.options.workers or sys.maxsize)
+        hardware = replace(runner.hardware, cores=cores)
         settings = self._settings(hardware)
         # Runs that another command holds are passed over at first, and waited for at the end.
         for wait in (False, True):
             if jobs and not self.stop():
                 trials = schedule(jobs, hardware, self.options.pack)
                 self.progress.at_once = trials.at_once
-                runner(trials, replace(settings, wait_for_locks=wait))
+                runner.run(trials, replace(settings, wait_for_locks=wait), self.stop, self._hear)
                 jobs = [job for job in jobs if self.progress.latest[job.name].state == "busy"]
 
-    @contextmanager
-    def _runner(self) -> Iterator[tuple[Hardware, Runner]]:
-        options, hardware = self.options, self.hardware
-        if not options.address:
-            _make_writable_folder(self.plan.out)
+    def _runner(self) -> AbstractContextManager[Runner]:
+        options, out = self.options, self.plan.out
+        if options.address:
+            settings = self._settings(self.hardware)
+            return on_cluster(out, options.address, options.device, settings, self.stop)
         if options.in_process:
-            yield replace(hardware, cores=1, cards=min(1, hardware.cards)), self._run_here
-            return
-        joined = joined_ray(options.address, self.plan.out) if options.address else None
-        with joined or local_ray(options.workers, hardware.cards) as scratch:
-            self.stop.listen()
-            import ray
-
-            from sweeps.nodes import survey
-            from sweeps.tuning import tune_trials
-
-            if joined:
-                hardware = survey(scratch, options.device, self._settings(hardware))
-            else:  # Ray knows a container's limits, and we know the process's affinity
-                offered = int(ray.cluster_resources()["CPU"])
-                hardware = replace(hardware, cores=options.workers or min(hardware.cores, offered))
-                self.stop.is_broken = death_watch()
-            try:
-                yield (
-                    hardware,
-                    partial(tune_trials, scratch=scratch, stop=self.stop, listen=self._hear),
-                )
-            finally:
-                self.stop.is_broken = lambda: False
-
-    def _run_here(self, trials: Schedule, settings: Settings) -> None:
-        from sweeps.worker import Worker
-
-        for jobs in trials.trials:
-            if not self.stop():
-                Worker(settings, self._hear, self.stop).train(jobs)
+            return in_process(out, self.hardware)
+        return on_this_machine(out, self.hardware, options.workers, self.stop)
 
     def _settings(self, hardware: Hardware) -> Settings:
         packed = bool(hardware.cards) or (self.options.pack or 1) > 1
@@ -186,20 +154,10 @@ def _notes(manifest: Manifest | None) -> list[str]:
     return manifest.notes if manifest else []
 
 
-def _make_writable_folder(out: Path) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=out, buffering=0) as probe:
-            probe.write(bytes(4096))
-    except OSError as error:
-        raise RunError(f"cannot write to --out {out}: {error.strerror}") from None
-
-
 def _tensorboard() -> str:
     """The one beside this Python, by its path if the shell would not find it."""
     beside = Path(sys.executable).with_name("tensorboard")
     if str(beside.parent) in os.get_exec_path() or not beside.exists():
         return "tensorboard"
-    return shlex.quote(
-        str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside)
-    )
+    here = Path.cwd()
+    return shlex.quote(str(beside.relative_to(here) if beside.is_relative_to(here) else beside))

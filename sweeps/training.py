@@ -24,6 +24,8 @@ from lit_grok.split import Split
 from lit_grok.trainer import GrokTrainer
 from sweeps.job import Job
 
+IN_PACK = ", in a pack"  # after a device's name; the rounding then depends on the pack's size
+
 
 class BetweenSteps(Callback):
     """Calls `check` where a run can be left cleanly, and stops the run if it answers True."""
@@ -53,12 +55,9 @@ class Training:
             config, job.group, Split.draw(job.group, config.train_frac, config.seed)
         )
         self.module.stepwise = any(hooks_used(callback, STEP_HOOKS) for callback in extra)
-        tables = {
-            self.folder.metrics_path.name: [
-                key for key in Evaluation.model_fields if key != "epoch"
-            ],
-            "energy.csv": [tag for tags in energy_tags(self.module).values() for tag in tags],
-        }
+        metrics = [key for key in Evaluation.model_fields if key != "epoch"]
+        energies = [tag for tags in energy_tags(self.module).values() for tag in tags]
+        tables = {self.folder.metrics_path.name: metrics, self.folder.energy_path.name: energies}
         self.logger = RunLogger(self.module, self.folder.path, tables)
         self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
         self.checkpoint = LastCheckpoint(self.folder, manifest)
@@ -69,7 +68,7 @@ class Training:
 
         self.closed = False
         self._resume(device)
-        (self.folder.path / "error.txt").unlink(missing_ok=True)
+        self.folder.error_path.unlink(missing_ok=True)
         manifest.status, manifest.error = "unfinished", None
         self.checkpoint.write_manifest(self.module)
 
@@ -116,19 +115,11 @@ class Training:
 
         # Snapshots that are newer than last.ckpt will come again with the same bits, unless the
         # arithmetic has changed. Then they belong to a history that the run no longer has.
-        code = provenance()
-        same_code = all(
-            code.model_dump().items() <= m.model_dump().items()
-            for m in [manifest, *manifest.resumed_with]
-        )
-        if not (same_code and manifest.devices == [device] and "pack" not in device):
+        manifest.note_use(provenance(), device)
+        if manifest.resumed_with or manifest.devices != [device] or device.endswith(IN_PACK):
             stored = folder.snapshot_paths().items()
             if newer := [path for epoch, path in stored if epoch not in self.snapshots.written]:
                 self._set_aside(newer)
-        if not same_code and code not in manifest.resumed_with:
-            manifest.resumed_with.append(code)
-        if device not in manifest.devices:
-            manifest.devices.append(device)
 
     def _restore(self) -> None:
         path = self.folder.checkpoint_path

@@ -3,7 +3,6 @@
 import gc
 import os
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -12,17 +11,15 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from sweeps.job import Job, Settings, Update
+from sweeps.job import Job, Listener, Settings, Update
 from sweeps.stopping import StopRequest
 from sweeps.trials import Schedule
 
 RETRIES = 2  # of a trial whose worker dies. A run that raises an error is not retried.
 
-Listener = Callable[[list[Update]], None]
-
 
 def tune_trials(
-    schedule: Schedule, settings: Settings, scratch: Path, stop: StopRequest, listen: Listener
+    scratch: Path, schedule: Schedule, settings: Settings, stop: StopRequest, listen: Listener
 ) -> None:
     """Returns when every trial has ended, or when all that are running have saved and stopped."""
     stop_file = scratch / "stop"

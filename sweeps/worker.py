@@ -15,10 +15,10 @@ from lit_grok.events import History
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
 from lit_grok.threads import one_thread
-from sweeps.job import Job, Settings, Update
+from sweeps.job import Job, Listener, Settings, Update
 from sweeps.packs import train_pack
 from sweeps.stored import claim, record_failure
-from sweeps.training import Training
+from sweeps.training import IN_PACK, Training
 
 REPORT_SECONDS = 2.0  # Tune takes about 8 ms over a report
 
@@ -29,7 +29,7 @@ class Worker:
     def __init__(
         self,
         settings: Settings,
-        report: Callable[[list[Update]], None],
+        report: Listener,
         stopping: Callable[[], bool],
     ) -> None:
         self.settings, self.report, self.stopping = settings, report, stopping
@@ -69,7 +69,7 @@ class Worker:
         device = (
             f"cuda: {torch.cuda.get_device_name()}" if settings.device == "cuda" else cpu_name()
         )
-        device += ", in a pack" if settings.packed else ""
+        device += IN_PACK if settings.packed else ""
         run = Training(job, manifest, device, extra, self._between_steps)
         self._active[run] = run.module.epoch
 
@@ -107,7 +107,7 @@ class Worker:
     def _fail(self, job: Job, error: BaseException) -> None:
         cause = describe(error)
         with suppress(OSError):  # the folder may be the very thing that is wrong
-            write_atomic(job.folder.path / "error.txt", "".join(traceback.format_exception(error)))
+            write_atomic(job.folder.error_path, "".join(traceback.format_exception(error)))
         record_failure(job, cause)
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         self.report([Update(job.name, "failed", error=cause, disk_full=full)])

@@ -51,7 +51,7 @@ def run_record(run: Run, parts: Sequence[str]) -> Json:
 
 def _file_states(run: Run) -> list[tuple[str, int, int]]:
     folder, states = run.folder, []
-    files = [folder.metrics_path, traces.energy_path(run), folder.checkpoint_path]
+    files = [folder.metrics_path, folder.energy_path, folder.checkpoint_path]
     for path in (*files, *folder.snapshot_paths().values()):
         with suppress(OSError):
             state = path.stat()

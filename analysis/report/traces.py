@@ -26,10 +26,6 @@ Epochs = Float[np.ndarray, " epoch"]
 Shares = Float[np.ndarray, "epoch block"]
 
 
-def energy_path(run: Run) -> Path:
-    return run.folder.path / "energy.csv"
-
-
 def learning_curves(run: Run) -> Json:
     """Thinned for a log axis. Each stretch keeps its best and worst, so that a collapse shows."""
     columns, last = run.folder.metrics(), run.manifest.last
@@ -57,9 +53,11 @@ def energy_trace(
         shares = np.array([[row["energy"][side] or blank for side in sides] for row in rows])
     else:
         tags = [f"energy/{side}/{block.name}" for side in sides for block in group.blocks]
-        table = _read_columns(energy_path(run), ["epoch", *tags])
+        table = _read_columns(run.folder.energy_path, ["epoch", *tags])
         epochs, shares = table[:, 0], table[:, 1:].reshape(-1, len(sides), len(group.blocks))
-        _check_epochs(energy_path(run), epochs, run.manifest.last.epoch if run.manifest.last else 0)
+        _check_epochs(
+            run.folder.energy_path, epochs, run.manifest.last.epoch if run.manifest.last else 0
+        )
     defined = np.isfinite(shares).all(axis=(1, 2))
     return epochs[defined], shares[defined].mean(axis=1)
 

@@ -34,6 +34,14 @@ class RunFolder:
         return self.path / "metrics.csv"
 
     @property
+    def energy_path(self) -> Path:
+        return self.path / "energy.csv"
+
+    @property
+    def error_path(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
     def checkpoint_path(self) -> Path:
         return self.path / "last.ckpt"
 

@@ -70,6 +70,14 @@ class Manifest(History, Provenance):
         """Whether the run was closed, and its budget leaves nothing more to do."""
         return self.status == self.outcome() != "unfinished"
 
+    def note_use(self, code: Provenance, device: str) -> None:
+        """Record that this code now trains the run on this device."""
+        first = Provenance(**self.model_dump(include=set(Provenance.model_fields)))
+        if code not in (first, *self.resumed_with):
+            self.resumed_with.append(code)
+        if device not in self.devices:
+            self.devices.append(device)
+
     def outcome(self) -> Status:
         """The status that the history and the budget imply."""
         if not self.is_over(self.config):

@@ -68,7 +68,7 @@ class IsotypicEnergy(RunCallback):
         writer.add_figure("energy_over_time/embed", figure, module.epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        shares = torch.stack(list(self.columns.values())) if self.columns else []
+        shares = torch.stack(list(self.columns.values())) if self.columns else torch.empty(0)
         return {
             "epochs": [*self.columns],
             "shares": shares,

@@ -96,7 +96,7 @@ class Progress:
         done = self.done_before + sum(states[state] for state in ENDED)
         text = f"{done} of {self.done_before + len(self.jobs)} runs done"
         left = [self._seconds_left(update) for update in self.latest.values()]
-        seconds = max(*left, sum(left) / max(self.at_once, states["training"]))
+        seconds = max([*left, sum(left) / max(self.at_once, states["training"])])
         # A run that groks stops early, and nothing tells beforehand which will.
         return f"{text}, up to {duration(seconds)} left" if seconds and self._pace else text
 

@@ -101,13 +101,15 @@ class CrashAfterCheckpoint(Callback):
 
 
 class Dawdle(Callback):
-    """While the file `slow` exists, a run lasts long enough to be interrupted. Notes who trains."""
+    """Notes who trains. The file `slow` slows every run, and `holdN` halts that of seed N."""
 
     def on_validation_end(self, trainer, pl_module):
         with Path(f"seed{pl_module.config.seed}.log").open("a") as log:
             log.write(f"{os.getpid()} {pl_module.epoch}\n")
         if Path("slow").exists():
             time.sleep(0.25)
+        while Path(f"hold{pl_module.config.seed}").exists():
+            time.sleep(0.1)
 
 
 class CrashAt100(Callback):

@@ -78,23 +78,21 @@ def test_failures_are_named_and_bounded_and_stop_no_other_run(tmp_path):
 
 
 def test_a_sweep_needs_only_loopback_and_shares_its_folder_with_another(tiny_sweep, tmp_path):
-    (tmp_path / "slow").touch()
+    (tmp_path / "hold0").touch()
     first = command("out", *TINY, flags=[*callback("Dawdle"), "--workers", "1"])
     second = command("out", *TINY, "seed=0..1", flags=[*callback("Dawdle"), "--in-process"])
     with running(in_namespace("net", "ip link set lo up", first), tmp_path) as one:
         one.until(lambda: visits(tmp_path, 0))
         sockets = listening(one)
-        worker = psutil.Process(visits(tmp_path, 0)[0][0])
-        worker.suspend()  # so that it still holds the run, however long the other takes to start
+        worker = visits(tmp_path, 0)[0][0]
         with running(second, tmp_path) as two:
             two.until(lambda: visits(tmp_path, 1))
-            (tmp_path / "slow").unlink()
-            worker.resume()
+            (tmp_path / "hold0").unlink()
             assert (one.finish(), two.finish()) == (0, 0), one.output + two.output
 
     assert sockets and sockets <= LOOPBACK
     assert "another command is training it" in two.output
-    assert visits(tmp_path, 0) == [(worker.pid, epoch) for epoch in range(0, 301, 10)]
+    assert visits(tmp_path, 0) == [(worker, epoch) for epoch in range(0, 301, 10)]
     assert record(tmp_path / "out").items() >= record(tiny_sweep).items()
 
 

@@ -7,7 +7,7 @@ run: setup
 	$(BIN)/python sweeps/run.py --space quick
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 setup: .venv/requirements.installed
 

@@ -4,7 +4,9 @@ import ipaddress
 import logging
 import os
 import secrets
+import shlex
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
@@ -47,13 +49,15 @@ def local_ray(cores: int | None, cards: int) -> Iterator[Path]:
     os.environ.update(private_environment())
     from ray._private.node import Node
 
-    roomy = len(tempfile.gettempdir()) + len("/grok-12345678") <= _LONGEST_TEMP_PATH
-    scratch = tempfile.mkdtemp(prefix="grok-", dir=None if roomy else "/tmp")
+    sample = f"{tempfile.gettempdir()}/grok-12345678"
+    suits = len(sample) <= _LONGEST_TEMP_PATH and shlex.quote(sample) == sample
+    scratch = tempfile.mkdtemp(prefix="grok-", dir=None if suits else "/tmp")
     with (
         cleared_afterwards(scratch),
         # The API server starts even without the dashboard, and asks cloud metadata addresses
         # which provider it is on. Tune does not need it.
         mock.patch.object(Node, "start_api_server"),
+        mock.patch.object(sys, "executable", _plain_python(Path(scratch))),
         _connected(
             address="local",
             num_cpus=cores,
@@ -102,6 +106,14 @@ def check_address(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except OSError as error:
         raise InputError(f"--address {address}: no Ray cluster answers there ({error})") from None
+
+
+def _plain_python(scratch: Path) -> str:
+    """Ray hands Python's path to a shell unquoted, and with a space in it no worker would start."""
+    if shlex.quote(sys.executable) == sys.executable:
+        return sys.executable
+    (scratch / "python").symlink_to(sys.prefix)
+    return str(scratch / "python" / os.path.relpath(sys.executable, sys.prefix))
 
 
 def _is_loopback(address: str) -> bool:

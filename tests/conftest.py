@@ -2,6 +2,13 @@ import pytest
 import torch
 from support.lab import TINY, sweep
 
+SLOW_FILES = ("test_interruptions.py", "test_cluster.py", "test_install.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start Ray go first, so that two workers end together."""
+    items.sort(key=lambda item: (*SLOW_FILES, item.path.name).index(item.path.name))
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _one_thread():

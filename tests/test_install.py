@@ -10,6 +10,7 @@ import venv
 
 import pytest
 from support.lab import ROOT, rows
+from support.processes import PATIENCE
 
 import lit_grok
 
@@ -23,7 +24,7 @@ class Mine(lightning.Callback):
 
 def run(*words, cwd):
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
 

@@ -29,6 +29,7 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner at any verbosity
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it takes SIGTERM for a crash, and aborts
     "RAY_DEDUP_LOGS": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # or TensorBoard shows a second set of runs
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own would end with status 0
@@ -129,7 +130,8 @@ def _connected(**options: Any) -> Iterator[None]:
     import ray
 
     try:
-        with chdir(_PACKAGES):
+        # Ray's SIGTERM handler raises in the middle of its own start, which may swallow it.
+        with chdir(_PACKAGES), mock.patch("ray._private.utils.set_sigterm_handler"):
             try:
                 ray.init(logging_level=logging.CRITICAL, **options)
             except (ConnectionError, ray.exceptions.AuthenticationError) as error:

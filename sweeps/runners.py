@@ -41,7 +41,6 @@ def on_this_machine(
 ) -> Iterator[Runner]:
     _make_writable_folder(out)
     with local_ray(workers, hardware.cards) as scratch:
-        stop.listen()
         import ray
 
         from sweeps.tuning import tune_trials
@@ -56,11 +55,8 @@ def on_this_machine(
 
 
 @contextmanager
-def on_cluster(
-    out: Path, address: str, device: str, settings: Settings, stop: StopRequest
-) -> Iterator[Runner]:
+def on_cluster(out: Path, address: str, device: str, settings: Settings) -> Iterator[Runner]:
     with joined_ray(address, out) as scratch:
-        stop.listen()
         from sweeps.nodes import survey
         from sweeps.tuning import tune_trials
 

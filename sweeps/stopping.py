@@ -33,7 +33,8 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         before, done = [signal.getsignal(number) for number in _SIGNALS], threading.Event()
-        self.listen()
+        for number in _SIGNALS:
+            signal.signal(number, self._on_signal)
         threading.Thread(target=self._watch, args=[done], daemon=True).start()
         try:
             yield
@@ -41,11 +42,6 @@ class StopRequest:
             done.set()
             for number, handler in zip(_SIGNALS, before, strict=True):
                 signal.signal(number, handler)
-
-    def listen(self) -> None:
-        """Again after `ray.init`, which installs a handler of its own."""
-        for number in _SIGNALS:
-            signal.signal(number, self._on_signal)
 
     def request(self, status: int) -> None:
         if self.status is None:

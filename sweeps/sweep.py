@@ -79,7 +79,7 @@ class Sweep:
         options, out = self.options, self.plan.out
         if options.address:
             settings = self._settings(self.hardware)
-            return on_cluster(out, options.address, options.device, settings, self.stop)
+            return on_cluster(out, options.address, options.device, settings)
         if options.in_process:
             return in_process(out, self.hardware)
         return on_this_machine(out, self.hardware, options.workers, self.stop)

@@ -65,6 +65,14 @@ def test_a_sweep_whose_ray_is_killed_does_not_hang(victims, status, tmp_path):
     assert "the same command resumes" in started.output
 
 
+def test_sigterm_while_ray_starts_has_the_same_status(tmp_path):
+    with running(command("out", *TINY), tmp_path) as started:
+        started.until(lambda: any(process.name() == "gcs_server" for process in started.family()))
+        started.process.terminate()
+        assert started.finish() == 143, started.output
+    assert "Traceback" not in started.output
+
+
 def test_failures_are_named_and_bounded_and_stop_no_other_run(tmp_path):
     flags = [*callback("FailSeedOne"), *callback("KillSeedTwo"), "--workers", "1"]
     with running(command("out", *TINY, "seed=1,2,0", flags=flags), tmp_path) as started:

@@ -37,14 +37,7 @@ def _run(pairs: Pairs, scale: float, t: _Tables, d: _Tables, unembed_t: Array, t
             for j in range(0, width, LANES):
                 store(row, (j,), maximum(splat(0), load(left, (j,)) + load(right, (j,))))
         matmul(logits, hidden, t.unembed, False)
-        cross_entropy(
-            logits,
-            pairs.padding,
-            pairs.labels[span],
-            scale,
-            pairs.losses[span],
-            pairs.guesses[span],
-        )
+        cross_entropy(logits, pairs, span, scale)
         if not scale:
             continue
 

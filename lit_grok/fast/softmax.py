@@ -4,17 +4,17 @@ import numpy as np
 
 from lit_grok.fast.jit import LANES, Array, kernel
 from lit_grok.fast.simd import exp, lane_max, lane_sum, load, maximum, splat, store
+from lit_grok.fast.tiles import Pairs
 
 
 @kernel
-def cross_entropy(
-    logits: Array, padding: Array, labels: Array, scale: float, losses: Array, guesses: Array
-) -> None:
-    """Fill `losses` for each row. `padding` is 0 for a class and −∞ past the last one.
+def cross_entropy(logits: Array, pairs: Pairs, span: slice, scale: float) -> None:
+    """Fill the losses of the pairs in `span`, and their guesses unless `pairs.guesses` is empty.
 
-    `guesses` is filled unless it is empty. With a `scale` other than 0, the logits become the
-    gradient of scale · Σ loss.
+    With a `scale` other than 0, the logits become the gradient of scale · Σ loss.
     """
+    labels, losses, guesses = pairs.labels[span], pairs.losses[span], pairs.guesses[span]
+    padding = pairs.padding
     width = logits.shape[1]
     for p in range(len(labels)):
         highest = splat(-np.inf)

@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
     a: Array
     b: Array
     labels: Array
-    padding: Array
+    padding: Array  # 0 for a class, and −∞ past the last one
     losses: Array
     guesses: Array
 

@@ -95,14 +95,7 @@ def run(pairs: Pairs, scale: float, t: Tables, d: Tables, tile: Tile, folded: bo
         matmul(residual, hidden, t.out, True)
         if not folded:
             matmul(logits, residual, t.unembed, False)
-        cross_entropy(
-            logits,
-            pairs.padding,
-            pairs.labels[span],
-            scale,
-            pairs.losses[span],
-            pairs.guesses[span],
-        )
+        cross_entropy(logits, pairs, span, scale)
         if not scale:
             continue
 

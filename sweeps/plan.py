@@ -27,6 +27,10 @@ class Plan:
         manifest = self.stored.get(job.name)
         return manifest is not None and manifest.model_copy(update={"config": job.config}).finished
 
+    def epoch_reached(self, job: Job) -> int:
+        manifest = self.stored.get(job.name)
+        return manifest.last.epoch if manifest and manifest.last else 0
+
     @property
     def remaining(self) -> list[Job]:
         return [job for job in self.jobs if not self.is_done(job)]

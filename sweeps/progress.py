@@ -30,11 +30,10 @@ class Progress:
         self.jobs = {job.name: job for job in plan.remaining}
         self.done_before = len(plan.jobs) - len(self.jobs)
         self.at_once = 1
-        self.latest: dict[str, Update] = {}
-        for name in self.jobs:
-            stored = plan.stored.get(name)
-            epoch = stored.last.epoch if stored and stored.last else 0
-            self.latest[name] = Update(name, "waiting", epoch)
+        self.latest = {
+            name: Update(name, "waiting", plan.epoch_reached(job))
+            for name, job in self.jobs.items()
+        }
         self._cost = {name: epoch_seconds(job) for name, job in self.jobs.items()}
         self._pace: float | None = None  # measured speed over expected speed
         self._printed: dict[str, float] = {}

@@ -8,7 +8,6 @@ from rich import box, filesize
 from rich.console import Console
 from rich.table import Table
 
-from lit_grok.runs.manifest import Manifest
 from sweeps.cost import disk_bytes, epoch_seconds
 from sweeps.job import Job
 from sweeps.plan import Plan
@@ -28,11 +27,10 @@ def print_spaces(console: Console) -> None:
 def print_dry_run(console: Console, plan: Plan, cores: int) -> None:
     seconds, lines = [0.0], []
     for job in plan.jobs:
-        stored = plan.stored.get(job.name)
-        epoch = stored.last.epoch if stored and stored.last else 0
-        if stored and plan.is_done(job):
-            state = f"done ({stored.status.replace('_', ' ')})"
+        if plan.is_done(job):
+            state = f"done ({plan.stored[job.name].status.replace('_', ' ')})"
         else:
+            epoch = plan.epoch_reached(job)
             seconds.append((job.config.budget - epoch) * epoch_seconds(job))
             state = f"resume from epoch {epoch:,}" if epoch else "new"
             state += f", up to {duration(seconds[-1])}"
@@ -50,9 +48,7 @@ def print_dry_run(console: Console, plan: Plan, cores: int) -> None:
         )
 
 
-def print_outcome(
-    console: Console, plan: Plan, manifests: Mapping[str, Manifest], failed: Mapping[str, str]
-) -> None:
+def print_outcome(console: Console, plan: Plan, failed: Mapping[str, str]) -> None:
     """One row for each group at each setting; seeds are pooled, and nothing else is."""
     rows: dict[tuple[str, str, str], list[Job]] = {}
     for job in plan.jobs:
@@ -61,9 +57,7 @@ def print_outcome(
     def state(job: Job) -> str:
         if job.name in failed:
             return "failed"
-        stored = manifests.get(job.name)
-        done = stored and stored.model_copy(update={"config": job.config}).finished
-        return stored.status if stored and done else "unfinished"
+        return plan.stored[job.name].status if plan.is_done(job) else "unfinished"
 
     seen = {state(job) for job in plan.jobs}
     states = [name for name in _STATES if name in seen or name == "grokked"]
@@ -72,7 +66,7 @@ def print_outcome(
         table.add_column(name.replace("_", " "), max_width=27)
     for (group, _, setting), jobs in rows.items():
         counts = Counter(map(state, jobs))
-        grokked = [manifests[job.name] for job in jobs if state(job) == "grokked"]
+        grokked = [plan.stored[job.name] for job in jobs if state(job) == "grokked"]
         epochs = sorted(manifest.epoch_of("grok") or 0 for manifest in grokked)
         cells = [
             group,

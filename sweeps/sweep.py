@@ -130,7 +130,7 @@ class Sweep:
         found, damaged = read_manifests(plan.out)
         manifests = {folder.path.name: manifest for folder, manifest in found.items()}
         failed = {run: u.error or "" for run, u in latest.items() if u.state == "failed"}
-        print_outcome(self.console, plan, manifests, failed)
+        print_outcome(self.console, replace(plan, stored=manifests), failed)
 
         for run in latest.keys() & manifests.keys():
             for note in manifests[run].notes[len(_notes(plan.stored.get(run))) :]:

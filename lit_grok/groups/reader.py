@@ -10,6 +10,7 @@ from jaxtyping import Int
 from lit_grok.errors import InputError
 from lit_grok.groups.axioms import as_table, check_axioms
 from lit_grok.groups.rows import Row, is_integer, split_rows
+from lit_grok.groups.stray_columns import suspects
 
 # numpy.savetxt's default format takes 105 MB at the largest order.
 MAX_FILE_BYTES = 128_000_000
@@ -35,7 +36,27 @@ def read_table(path: Path) -> Int[np.ndarray, "a b"]:
 
 def parse_table(text: str) -> Int[np.ndarray, "a b"]:
     """Elements called 0 … n − 1 or 1 … n keep that order; other names take the header's."""
-    layout = _layout(split_rows(text))
+    rows = split_rows(text)
+    try:
+        return _parse_rows(rows)
+    except InputError:
+        # A stray column derails the search for headers, whose own message then misses the cause.
+        for cause, mended in suspects(rows):
+            if _is_table(mended):
+                raise InputError(cause) from None
+        raise
+
+
+def _is_table(rows: list[Row]) -> bool:
+    try:
+        _parse_rows(rows)
+    except InputError:
+        return False
+    return True
+
+
+def _parse_rows(rows: list[Row]) -> Int[np.ndarray, "a b"]:
+    layout = _layout(rows)
     try:
         return _table(layout)
     except InputError as error:

@@ -129,6 +129,11 @@ REFUSALS = {
     "an extra row": text([S3[0], *S3]),
     "leave its corner empty": "0,1,2\n1,1,2\n2,2,1\n",  # C2 under a header, or a monoid
     "row 0 holds 0 twice": text(np.outer(range(6), range(6)) % 6),
+    "labels seem to be in column 7": text([[*row[1:], row[0]] for row in LETTERS]),
+    "in column 7; move them": text([[*row[1:], row[0].strip("*")] for row in LETTERS]),
+    "labels seem to be in column 2": text([[row[1], row[0], *row[2:]] for row in LETTERS]),
+    "line 1 ends in 'note 0', which": text([[*r, f"note {i}"] for i, r in enumerate(LETTERS)]),
+    "line 3 ends in 'ok', which": text([[*row, "ok" * (i == 2)] for i, row in enumerate(S3)]),
     "found no Cayley table": "",
     "expected two or more lines": "0,1\n",
     "line 1 has 3,000 cells": text([range(3000)]),

@@ -80,15 +80,20 @@ def traces(run: RunFolder, on_damage: Callable[[DamagedFile], None], *, fits: bo
     `blocks` add up to the fit over any set of them, such as the last snapshot's used ones.
     """
     store, rows, entries, names = Store(run), [], [], []
-    measures = {"energy": _energy_trace} | ({"fit": _fit_trace} if fits else {})
     for s in snapshots(run, on_damage):
         names = [block.name for block in s.group.blocks]
         row: Json = {"snapshot": s.name, "epoch": s.epoch}
-        for name, measure in measures.items():
-            entries.append(store.get(s, f"trace-{name}", partial(measure, s)))
+        for name in ("energy", "fit") if fits else ("energy",):
+            entries.append(trace_entry(store, s, name))
             row[name] = entries[-1]["result"]
         rows.append(row)
     return {"run": run.name, **_origin(store, entries), "blocks": names, "snapshots": rows}
+
+
+def trace_entry(store: Store, s: Snapshot, name: str) -> Json:
+    """The stored `energy` or `fit` of one snapshot, as `traces` lists it."""
+    measure = {"energy": _energy_trace, "fit": _fit_trace}[name]
+    return store.get(s, f"trace-{name}", partial(measure, s))
 
 
 def _energy_trace(s: Snapshot) -> Json:

@@ -1,20 +1,18 @@
 """A run over time: its learning curves, its blocks' energy, and its fits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from analysis.inspect_parts import Json
-from analysis.inspect_results import traces
+from analysis.inspect_results import trace_entry, traces
 from analysis.inspect_store import Store
 from analysis.report.runs import Run
 from lit_grok.errors import DamagedFile
 from lit_grok.groups import Group
-from lit_grok.instruments.fit import logit_fit
+from lit_grok.runs.columns import read_columns
 from lit_grok.runs.snapshot import Snapshot
 
 FIT_SNAPSHOTS = 16
@@ -53,7 +51,7 @@ def energy_trace(
         shares = np.array([[row["energy"][side] or blank for side in sides] for row in rows])
     else:
         tags = [f"energy/{side}/{block.name}" for side in sides for block in group.blocks]
-        table = _read_columns(run.folder.energy_path, ["epoch", *tags])
+        table = read_columns(run.folder.energy_path, ["epoch", *tags])
         epochs, shares = table[:, 0], table[:, 1:].reshape(-1, len(sides), len(group.blocks))
         _check_epochs(
             run.folder.energy_path, epochs, run.manifest.last.epoch if run.manifest.last else 0
@@ -80,7 +78,7 @@ def fits_over_time(
     targets = np.linspace(have.min(), measured.epoch, FIT_SNAPSHOTS)
     for epoch in np.unique(have[np.abs(have - targets[:, None]).argmin(axis=1)]).tolist():
         snapshot = measured if epoch == measured.epoch else Snapshot.load(files[epoch])
-        found = store.get(snapshot, "logit-fit", partial(_logit_fit, snapshot))["result"]
+        found = trace_entry(store, snapshot, "fit")["result"]
         row = {"epoch": epoch, "product_share": found["product_share"]}
         for name, blocks in {"all": list(found["blocks"]), "used": used}.items():
             fits = [found["blocks"][block] for block in blocks]
@@ -91,25 +89,6 @@ def fits_over_time(
             )
         rows.append(row)
     return rows
-
-
-def _logit_fit(snapshot: Snapshot) -> Json:
-    return asdict(logit_fit(snapshot.group, snapshot.weights))
-
-
-def _read_columns(path: Path, names: Sequence[str]) -> Float[np.ndarray, "row column"]:
-    header, *lines = path.read_text(errors="replace").split("\n")
-    columns, rows = header.split(","), []
-    try:
-        wanted = [columns.index(name) for name in names]
-        for line in lines[:-1]:  # the last is empty, or a live run is writing it
-            cells = line.split(",")
-            if len(cells) != len(columns):
-                raise ValueError
-            rows.append(np.array([cells[i] or "nan" for i in wanted], float))
-    except ValueError as error:
-        raise DamagedFile(f"{path} is damaged near line {len(rows) + 2}") from error
-    return np.reshape(rows, (-1, len(names)))
 
 
 def _check_epochs(path: Path, epochs: Epochs, last: int) -> None:

@@ -1,7 +1,5 @@
 """Where a run's files are, and the reading of those that need no torch."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,9 +9,10 @@ import numpy as np
 from filelock import BaseFileLock, FileLock
 from jaxtyping import Float
 
-from lit_grok.errors import DamagedFile, InputError
+from lit_grok.errors import InputError
 from lit_grok.events import Evaluation
 from lit_grok.runs.atomic import write_atomic
+from lit_grok.runs.columns import read_columns
 from lit_grok.runs.manifest import Manifest
 
 
@@ -74,14 +73,8 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Float[np.ndarray, "evaluation"]]:
         """The columns of metrics.csv, empty before the first row. NaN stands for an empty cell."""
-        text = self.metrics_path.read_text(errors="replace") if self.metrics_path.exists() else ""
-        rows = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))  # a live run is mid-row
         names = list(Evaluation.model_fields)
-        try:
-            values = np.array([[float(row[name] or "nan") for name in names] for row in rows])
-        except (KeyError, ValueError, csv.Error) as error:
-            raise DamagedFile(f"{self.metrics_path} is damaged at line {rows.line_num}") from error
-        return dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
+        return dict(zip(names, read_columns(self.metrics_path, names).T, strict=True))
 
 
 def runs_in(out: Path) -> list[RunFolder]:

@@ -62,6 +62,18 @@ def test_a_half_written_row_is_not_read(run):
     assert run.metrics()["epoch"][-1] == 300
 
 
+@pytest.mark.parametrize(
+    ("line", "damage"),
+    [(1, "a,b"), (3, "10,0.1"), (3, "10,1,1,1,1,1,1,1"), (4, "x,1,1,1,1,1,1"), (4, "")],
+)
+def test_a_damaged_row_is_named_by_its_line(run, line, damage):
+    lines = run.metrics_path.read_text().split("\n")
+    lines[line - 1] = damage
+    run.metrics_path.write_text("\n".join(lines))
+    with pytest.raises(DamagedFile, match=rf"metrics.csv is damaged at line {line}\b"):
+        run.metrics()
+
+
 def test_text_is_never_a_formula_and_numbers_stay_numbers():
     row = ["=1+1", " @x", "-a", "a\r=b", -1.5, None, "D4"]
     assert csv_text([row]) == "'=1+1,' @x,'-a,a =b,-1.5,,D4\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 if not __package__:  # run as a script: the packages are one folder up
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from lit_grok.command import exit_with
+from lit_grok.command import count, exit_with
 
 
 def parser() -> argparse.ArgumentParser:
@@ -50,6 +50,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="PART,...",
         help="measure only these of blocks, fit, probes, neurons and traces; `none` for no part",
     )
+    report.add_argument(
+        "--workers", type=count, metavar="N", help="processes at once; default: one a core"
+    )
     return top
 
 
@@ -74,7 +77,7 @@ def dispatch(args: argparse.Namespace) -> int:
         return import_model(args.weights, args.group, args.out)
     from analysis.report import write_report
 
-    return write_report(args.sweeps, args.only, args.json)
+    return write_report(args.sweeps, args.only, args.json, args.workers)
 
 
 def main() -> None:

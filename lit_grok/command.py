@@ -1,5 +1,6 @@
 """What the two commands share: the console, and how an error becomes an exit status."""
 
+import argparse
 import os
 import signal
 import sys
@@ -12,6 +13,13 @@ from lit_grok.errors import InputError, RunError
 
 class Terminated(BaseException):
     """SIGTERM, as `KeyboardInterrupt` is SIGINT."""
+
+
+def count(text: str) -> int:
+    """An argument type: a whole number from 1."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
 
 
 def tell(message: object) -> None:

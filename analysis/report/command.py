@@ -1,29 +1,32 @@
 """Read the sweeps, measure what is not stored, then write the figures and the page."""
 
 import json
+from functools import partial
 from pathlib import Path
 
-from analysis.inspect_command import Progress
 from analysis.report.findings import findings
 from analysis.report.gallery import FOLDER, draw_figures
 from analysis.report.page import render_page
-from analysis.report.record import PARTS, run_record
+from analysis.report.pool import Pool
+from analysis.report.record import PARTS, run_record, stored_record
 from analysis.report.runs import read_sweeps
 from lit_grok.command import tell
 from lit_grok.errors import InputError, unknown
 from lit_grok.runs.atomic import write_atomic
-from lit_grok.threads import one_thread
 
 
-def write_report(sweeps: list[Path], only: str | None, as_json: bool) -> int:
+def write_report(
+    sweeps: list[Path], only: str | None, as_json: bool, workers: int | None = None
+) -> int:
     """Returns the exit status: 1 if a file was damaged. The page is written all the same."""
-    parts, track = _parts(only), Progress()
+    parts = _parts(only)
+    pool = Pool(workers if parts else 1)  # with no part, a process costs more than it saves
     runs, problems, repeats = read_sweeps(sweeps)
-    records = {}
-    with one_thread():
-        for run in track(runs, "measuring runs"):
-            records[run.id] = run_record(run, parts)
-            problems += records[run.id]["problems"]
+    records = {run.id: record for run in runs if (record := stored_record(run, parts))}
+    lacking = [run for run in runs if run.id not in records]
+    measured = pool.map(partial(run_record, parts=parts), lacking, "measuring runs")
+    records |= {run.id: record for run, record in zip(lacking, measured, strict=True)}
+    problems += [problem for run in runs for problem in records[run.id]["problems"]]
     for problem in problems:
         tell(f"error: {problem}")
 
@@ -35,7 +38,7 @@ def write_report(sweeps: list[Path], only: str | None, as_json: bool) -> int:
         "repeats": repeats,
         **findings(runs, records),
     }
-    previews = draw_figures(sweeps[0] / FOLDER, found, runs, records, track)
+    previews = draw_figures(sweeps[0] / FOLDER, found, runs, records, pool)
     page = sweeps[0] / "report.html"
     # A file's name may hold bytes that are not text.
     write_atomic(page, render_page(found, previews).encode(errors="replace"))

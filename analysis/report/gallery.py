@@ -18,8 +18,8 @@ from matplotlib.image import imsave
 from analysis.inspect_parts import Json
 from analysis.report.figures import across, learning, one_run, style
 from analysis.report.fingerprint import fingerprint
+from analysis.report.pool import Pool
 from analysis.report.runs import Run
-from lit_grok.instruments.result import Track
 from lit_grok.runs.atomic import write_atomic
 
 FOLDER = "report_figures"
@@ -41,7 +41,7 @@ class Plan:
 
 
 def draw_figures(
-    folder: Path, found: Json, runs: Sequence[Run], records: Mapping[str, Json], track: Track
+    folder: Path, found: Json, runs: Sequence[Run], records: Mapping[str, Json], pool: Pool
 ) -> dict[str, bytes]:
     """Each figure's small picture by name. Settings and runs in `found` are given their names."""
     rows = {row["id"]: row for row in found["runs"]}
@@ -63,8 +63,8 @@ def draw_figures(
     def is_drawn(name: str) -> bool:
         return previews[name].exists() and all((folder / f"{name}.{k}").exists() for k in FORMATS)
 
-    for plan in track([plan for plan in plans if not is_drawn(plan.name)], "drawing figures"):
-        _save(plan, folder, previews[plan.name])
+    if lacking := [plan for plan in plans if not is_drawn(plan.name)]:
+        pool.map(partial(_save, folder), lacking, "drawing figures")
     return {name: path.read_bytes() for name, path in previews.items()}
 
 
@@ -98,7 +98,7 @@ def _run_figure_name(run: Run) -> str:
     return f"run-{readable.removesuffix('_' + mark)}-{mark}"
 
 
-def _save(plan: Plan, folder: Path, preview: Path) -> None:
+def _save(folder: Path, plan: Plan) -> None:
     """The preview is written last, because it marks the figure as done."""
     pdf, png, webp = io.BytesIO(), io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(), warnings.catch_warnings():
@@ -115,4 +115,4 @@ def _save(plan: Plan, folder: Path, preview: Path) -> None:
     imsave(webp, pixels, format="webp", pil_kwargs={"quality": 55, "method": 2})
     write_atomic(folder / f"{plan.name}.pdf", pdf.getvalue())
     write_atomic(folder / f"{plan.name}.png", png.getvalue())
-    write_atomic(preview, webp.getvalue())
+    write_atomic(folder / PREVIEWS / plan.preview, webp.getvalue())

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from analysis.inspect_parts import Json
 from analysis.inspect_results import PARTS as INSPECTED
@@ -15,6 +16,7 @@ from lit_grok.errors import RunError
 from lit_grok.events import SOLVED
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.snapshot import Snapshot, snapshots
+from lit_grok.threads import one_thread
 
 PARTS = (*INSPECTED, "traces")
 # Only grokked runs are pooled, and a run's own figure shows neither of these.
@@ -35,18 +37,32 @@ def run_record(run: Run, parts: Sequence[str]) -> Json:
 
     A record with a problem is not stored, so the problem is looked for again each time.
     """
-    path = run.folder.analysis_dir / "report" / f"{'-'.join(parts) or 'none'}.json"
-    key = fingerprint(run.manifest.model_dump(), _file_states(run))
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads(path.read_bytes())
-        if stored["key"] == fingerprint(key, stored["record"]):
-            return stored["record"]
-    record = _Reader(run, parts).read()
+    if stored := stored_record(run, parts):
+        return stored
+    path, key = _path(run, parts), _key(run)
+    with one_thread():
+        record = _Reader(run, parts).read()
     if not record["problems"]:
         with suppress(OSError):  # an archived run can still be reported
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, json.dumps({"key": fingerprint(key, record), "record": record}))
     return record
+
+
+def stored_record(run: Run, parts: Sequence[str]) -> Json | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(_path(run, parts).read_bytes())
+        if stored["key"] == fingerprint(_key(run), stored["record"]):
+            return stored["record"]
+    return None
+
+
+def _path(run: Run, parts: Sequence[str]) -> Path:
+    return run.folder.analysis_dir / "report" / f"{'-'.join(parts) or 'none'}.json"
+
+
+def _key(run: Run) -> str:
+    return fingerprint(run.manifest.model_dump(), _file_states(run))
 
 
 def _file_states(run: Run) -> list[tuple[str, int, int]]:

@@ -79,14 +79,14 @@ def _planted(sweep, seed, name="Dic3"):
     return folder
 
 
-def _report(*sweeps, only=None):
+def _report(*sweeps, only=None, workers=1):
     """The exit status and the JSON, which must be all of standard output."""
 
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        status = write_report(list(sweeps), only, True)
+        status = write_report(list(sweeps), only, True, workers)
     return status, json.loads(out.getvalue(), parse_constant=refuse)
 
 

@@ -42,6 +42,15 @@ def test_a_repeated_report_measures_and_draws_nothing(reported, report, monkeypa
     assert report(reported[0]) == reported[1:]
 
 
+def test_two_workers_give_the_report_of_one(reported_copy, report, monkeypatch):
+    alone, page = report(reported_copy), (reported_copy / "report.html").read_text()
+    for made in (*reported_copy.glob("*/analysis"), reported_copy / "report_figures"):
+        shutil.rmtree(made)
+    monkeypatch.delattr(record, "_Reader")  # so this process can measure nothing
+    assert report(reported_copy, workers=2) == alone
+    assert (reported_copy / "report.html").read_text() == page
+
+
 def test_a_smaller_report_says_so_and_leaves_no_stale_figure(reported_copy, report, capsys):
     (damaged,) = reported_copy.glob("seed1_*/manifest.json")
     damaged.write_text("{")

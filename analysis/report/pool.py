@@ -1,0 +1,24 @@
+"""The report's runs and figures, shared among the cores."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import joblib
+
+from analysis.inspect_command import Progress
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+class Pool:
+    def __init__(self, workers: int | None) -> None:
+        self._workers = workers or joblib.cpu_count()  # which knows a container's limits
+        self._track = Progress()
+
+    def map(self, work: Callable[[Item], Answer], items: Sequence[Item], what: str) -> list[Answer]:
+        """In order. One worker, or one item, starts no process."""
+        workers = max(1, min(self._workers, len(items)))
+        with joblib.Parallel(workers, return_as="generator", max_nbytes=None) as parallel:
+            answers = parallel(joblib.delayed(work)(item) for item in items)
+            return [answer for _, answer in zip(self._track(items, what), answers, strict=True)]

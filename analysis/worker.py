@@ -1,0 +1,20 @@
+"""How a worker process of the report starts. Its imports are few, so that it starts at once."""
+
+import os
+import signal
+import threading
+import time
+
+_WATCH_SECONDS = 0.5
+
+
+def serve(command: int) -> None:
+    """Leave Ctrl-C to the command, which stops its workers, and end if the command is killed."""
+
+    def watch() -> None:
+        while os.getppid() == command:
+            time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -16,3 +16,4 @@ arms:
   less: {d_mlp: [1024, 2048], train_frac: 0.4}
   # The one setting above that grokked, at seeds that played no part in choosing it
   confirm: {seed: 1..3, group: [Heis5, C25:C5@6], d_mlp: 1024, epochs: 6000}
+  more: {seed: 1..3, group: [Heis5, C25:C5@6], d_mlp: 1024, epochs: 6000, train_frac: 0.6}

@@ -130,11 +130,11 @@ def _subgroups(page: Page, census: Json) -> None:
         circuits = [c for c in census["circuits"] if c["subgroup"] == row["name"]]
         mismatch = f"{median(c['mismatch'] for c in circuits):.3f}" if circuits else "no circuit"
         numbers = [page.show(row, key) for key in ("order", "normal", "count")]
-        rows.append([row["name"], *numbers, str(row["kernel_only_count"]), mismatch])
+        rows.append([row["name"], *numbers, mismatch])
     if rows:
-        page.table(["subgroup", "order", "normal", "neurons", "kernel only", "mismatch"], rows)
+        page.table(["subgroup", "order", "normal", "neurons", "mismatch"], rows)
         page.say(
-            "Kernel only: the subgroup is trivial or the kernel of the neuron's block, which is no "
+            "A normal subgroup is kernel only: any sum over some blocks has one, so it is no "
             "evidence for cosets. Mismatch (median) is 0 where a neuron's two inputs cancel on one "
             "coset of a·b, as in a coset circuit, and about 1 where they are unrelated."
         )

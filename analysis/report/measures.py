@@ -34,7 +34,7 @@ TITLES = {
     **{f"energy_{s}": f"energy in the {s} blocks" for s in _SETS[:2]},
     **{f"restricted_accuracy_{s}": f"accuracy with only the {s} blocks" for s in _SETS[:2]},
     "neurons_live": "live neurons",
-    "neurons_coset": "neurons: share on a subgroup beyond the kernel",
+    "neurons_coset": "neurons: share on a subgroup that is not normal",
     "neurons_kernel_only": "neurons: share that is kernel only",
     "neurons_unassigned": "neurons: share whose sides disagree",
 }

@@ -1,13 +1,12 @@
 """The block and the subgroup of a neuron's input from one operand."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from lit_grok.groups import Block, Group, Subgroup, TooManySubgroups, left_cosets, right_cosets
+from lit_grok.groups import Group, Subgroup, TooManySubgroups, left_cosets, right_cosets
 from lit_grok.instruments.result import Result, because
 
 INSIDE_SHARE = 0.01
@@ -20,7 +19,7 @@ class Side(Result):
 
     `subgroup` names the class of H, the largest subgroup with under 1% of the variance `inside` its
     cosets; H is `group.lattice.subgroups[subgroup_number]`. `kernel_only` marks an H that is
-    trivial or is the block's kernel, which any function in that block would have.
+    normal. That is an intersection of kernels, and any sum over their blocks would have it.
     """
 
     block: str | None
@@ -40,29 +39,27 @@ def sides(group: Group, inputs: Float[np.ndarray, "element neuron"], operand: st
     blocks = [group.blocks[i] for i in shares.argmax(0)]
     found = [Side.lacking(CONSTANT)] * len(squares)
     for j, block, share, cosets in zip(
-        varying, blocks, shares.max(0), _coset_fields(group, unit, operand, blocks), strict=True
+        varying, blocks, shares.max(0), _coset_fields(group, unit, operand), strict=True
     ):
         found[j] = Side(block.name, float(share), *cosets)
     return found
 
 
 def _coset_fields(
-    group: Group, unit: Float[np.ndarray, "element neuron"], operand: str, blocks: Sequence[Block]
+    group: Group, unit: Float[np.ndarray, "element neuron"], operand: str
 ) -> list[tuple[Any, ...]]:
     try:
         lattice = group.lattice
     except TooManySubgroups as error:
-        return [(because(str(error)),) * 4] * len(blocks)
+        return [(because(str(error)),) * 4] * unit.shape[1]
     inside = np.array([_inside(group, unit, h, operand) for h in lattice.subgroups])
     orders = np.array([h.order for h in lattice.subgroups])
     # Orders are whole and `inside` is below 1, so it only breaks ties.
     best = np.where(inside < INSIDE_SHARE, orders[:, None] - inside, -np.inf).argmax(0)
     fields = []
-    for j, (number, block) in enumerate(zip(best.tolist(), blocks, strict=True)):
-        h = lattice.subgroups[number]
-        kernel_only = h.order == 1 or np.array_equal(h.elements, block.kernel)
-        name = lattice.classes[h.class_index].name
-        fields.append((name, number, float(inside[number, j]), kernel_only))
+    for j, number in enumerate(best.tolist()):
+        conjugates = lattice.classes[lattice.subgroups[number].class_index]
+        fields.append((conjugates.name, number, float(inside[number, j]), conjugates.normal))
     return fields
 
 

@@ -72,7 +72,7 @@ def neurons(groups: Sequence[Json]) -> Figure:
     for axes in grid[len(shown) :]:
         axes.set_visible(False)
     keys = [Patch(color=_BEYOND_KERNEL), Patch(color=_KERNEL_ONLY)]
-    labels = ["beyond the block's kernel", "kernel only: no evidence for cosets"]
+    labels = ["not normal", "normal (kernel only): no evidence for cosets"]
     figure.legend(keys, labels, loc="outside lower center", ncols=2)
     return figure
 

@@ -76,6 +76,24 @@ def test_a_generic_function_in_one_block_is_kernel_only(planted_mlp2):
     assert counts(census) == [(4, 1, True), (12, 1, True)]
 
 
+def test_a_sum_of_two_characters_is_kernel_only(planted_mlp2):
+    group, rng = load_group("Heis3"), np.random.default_rng(0)
+    first, second = [block for block in group.blocks[1:] if block.irrep_dim == 1][:2]
+    waves = [block.project(3.0 ** left_cosets(group, block.kernel)) for block in (first, second)]
+    inputs = (2 * waves[0] + waves[1])[:, None]
+    census = neurons(group, planted_mlp2(inputs, inputs, rng.normal(size=(1, 27))))
+    assert counts(census) == [(3, 1, True)]  # the centre, which is neither block's kernel
+
+
+def test_a_subgroup_inside_the_main_blocks_kernel_counts_if_it_is_not_normal():
+    sign, plane = S4.blocks[1], S4.blocks[2]
+    c3 = next(h for h in S4.lattice.subgroups if h.order == 3)
+    rest = np.random.default_rng(0).normal(size=8)[right_cosets(S4, c3)]
+    rest -= rest.mean() + sign.project(rest) + plane.project(rest)
+    [side] = sides(S4, (1.2 * sign.basis[:, 0] + rest / np.linalg.norm(rest))[:, None], "a")
+    assert (side.block, side.subgroup, side.kernel_only) == (sign.name, "C3", False)
+
+
 def test_the_pairing_of_a_normal_subgroup_is_the_one_on_which_the_inputs_cancel(planted_mlp2):
     sign = S4.blocks[1]
     u, even = sign.basis[:, 0], sign.kernel.tolist()

@@ -11,7 +11,9 @@ Suspect = tuple[str, list[Row]]
 def suspects(rows: list[Row]) -> Iterator[Suspect]:
     """Each possible cause, with the rows as they would be without it."""
     lines_with = Counter(cell for row in rows for cell in set(row.cells))
-    elements = {cell for cell, count in lines_with.items() if count >= len(rows) - 1}
+    # A remark may stand in every line too, but always at its end.
+    inner = {cell for row in rows for cell in row.cells[:-1]}
+    elements = {cell for cell in inner if lines_with[cell] >= len(rows) - 1}
     if len(rows) > 1 and elements:
         yield from _misplaced_labels(rows, elements)
         yield from _remarks(rows, elements)

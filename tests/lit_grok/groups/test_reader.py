@@ -133,6 +133,7 @@ REFUSALS = {
     "in column 7; move them": text([[*row[1:], row[0].strip("*")] for row in LETTERS]),
     "labels seem to be in column 2": text([[row[1], row[0], *row[2:]] for row in LETTERS]),
     "line 1 ends in 'note 0', which": text([[*r, f"note {i}"] for i, r in enumerate(LETTERS)]),
+    "line 1 ends in 'seen', which": text([[*row, "seen"] for row in LETTERS]),
     "line 3 ends in 'ok', which": text([[*row, "ok" * (i == 2)] for i, row in enumerate(S3)]),
     "found no Cayley table": "",
     "expected two or more lines": "0,1\n",

@@ -4,7 +4,7 @@ import math
 
 from sweeps.job import Job
 
-# From whole epochs on the processor of docs/speed.md. A live sweep corrects them as it goes.
+# From whole epochs on the Zen 3 core of docs/speed.md. A live sweep corrects them as it goes.
 MULTIPLY_ADDS_PER_SECOND = 36e9
 SECONDS_PER_EVALUATION = 3e-3
 SECONDS_PER_STEP = 3e-4

@@ -13,10 +13,26 @@ from sweeps.trials import Hardware
 
 _PATIENCE = 120.0  # seconds
 
+Node = dict[str, Any]
+
+
+class _Gone(Exception):
+    """Holds a node's id. Ray lists a dead node as alive until its health checks have failed."""
+
 
 def survey(scratch: Path, device: str, settings: Settings) -> Hardware:
     """Tune would wait for ever on a request that no node can meet, so that is refused here."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+    gone: set[str] = set()
+    while True:
+        alive = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in gone]
+        try:
+            return _survey(alive, scratch, device, settings)
+        except _Gone as error:
+            gone.add(str(error))
+
+
+def _survey(alive: list[Node], scratch: Path, device: str, settings: Settings) -> Hardware:
+    nodes = [node for node in alive if node["Resources"].get("CPU", 0) >= 1]
     with_cards = [node for node in nodes if node["Resources"].get("GPU", 0) >= 1]
     if not nodes:
         raise InputError("no node of the cluster has a CPU to offer; a run needs one")
@@ -26,8 +42,8 @@ def survey(scratch: Path, device: str, settings: Settings) -> Hardware:
     nodes = with_cards if use_cards else nodes
 
     probe = ray.remote(_probe).options
-    asked = {
-        node["NodeManagerHostname"] + f" ({node['NodeID'][:8]})": probe(
+    asked = [
+        probe(
             num_cpus=0,
             num_gpus=0.001
             if use_cards
@@ -35,20 +51,22 @@ def survey(scratch: Path, device: str, settings: Settings) -> Hardware:
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
         ).remote(scratch, lit_grok.__version__, settings, use_cards)
         for node in nodes
-    }
-    memories = [_answer(name, question) for name, question in asked.items()]
+    ]
+    memories = [_answer(node, question) for node, question in zip(nodes, asked, strict=True)]
     cores, cards = (sum(int(n["Resources"].get(kind, 0)) for n in nodes) for kind in ("CPU", "GPU"))
     return Hardware(cores, cards, min(memories)) if use_cards else Hardware(cores)
 
 
-def _answer(node: str, question: Any) -> int:
+def _answer(node: Node, question: Any) -> int:
     try:
         answer = ray.get(question, timeout=_PATIENCE)
+    except ray.exceptions.TaskUnschedulableError:
+        raise _Gone(node["NodeID"]) from None
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         answer = f"cannot run lit-grok; install it there too ({cause})"
     if isinstance(answer, str):
-        raise InputError(f"node {node} {answer}")
+        raise InputError(f"node {node['NodeManagerHostname']} ({node['NodeID'][:8]}) {answer}")
     return int(answer)
 
 

@@ -93,6 +93,12 @@ def test_a_node_that_cannot_see_the_folder_fails_at_once(cluster):
         assert "cannot see or write --out" in refusal(cluster.sweep(*TINY, "seed=5"))
 
 
+def test_a_node_that_has_just_died_is_left_out(cluster):
+    with cluster.node(1):
+        pass
+    assert "no node of the cluster has a CPU" in refusal(cluster.sweep(*TINY, "seed=6"))
+
+
 def test_an_address_where_nothing_listens_is_refused():
     with pytest.raises(InputError, match="no Ray cluster answers"):
         check_address(f"127.0.0.1:{free_port()}")

@@ -5,5 +5,5 @@ grid:
 arms:
   reach: {model: mlp, d_model: 128, d_mlp: 512, train_frac: 0.8, lr: 1e-2, epochs: 10000}
   transformer: {d_model: 128, d_mlp: 512, train_frac: 0.9, lr: 1e-2, epochs: 30000}
-  # Stefanou's settings, at which Heis5 did not grok
+  # The settings at which Heis5 did not grok in Stefanou's study
   probes: {group: Heis5, seed: 0, weight_decay: [1, 2], train_frac: [0.5, 0.7], epochs: 80000}

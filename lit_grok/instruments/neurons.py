@@ -41,7 +41,7 @@ class BlockCount:
 class SubgroupCount:
     """The neurons with both sides in one class of subgroups.
 
-    `kernel_only_count` of them are so marked on both sides, and `kernel_only` says that all are.
+    Where it is normal they are `kernel_only`, and `kernel_only_count` is `count`; elsewhere 0.
     `spectrum` gives the blocks in which the indicator of one of its cosets lies.
     """
 
@@ -116,9 +116,7 @@ def _by_subgroup(
     rows = []
     for c in classes:
         if members := [x for x in each if x.left.subgroup == x.right.subgroup == c.name]:
-            marked = sum(bool(x.left.kernel_only and x.right.kernel_only) for x in members)
             count, spectrum = len(members), block_spectrum(group, c.representative)
-            rows.append(
-                SubgroupCount(c.order, c.name, c.normal, count, marked == count, marked, spectrum)
-            )
+            marked = count if c.normal else 0
+            rows.append(SubgroupCount(c.order, c.name, c.normal, count, c.normal, marked, spectrum))
     return rows

@@ -13,7 +13,7 @@ from analysis.report.formation import KINDS
 from analysis.report.measures import title
 
 _MEASURES = ("gap_kept", "gap_used", "excess_over_irrep_kept", "excess_over_irrep_used")
-_BEYOND_KERNEL, _KERNEL_ONLY = "#e69f00", "#cfcfcf"
+_NOT_NORMAL, _NORMAL = "#e69f00", "#cfcfcf"
 _LEAST_SPAN = 0.01  # of an axis, so that rounding around 0 does not look like spread
 
 
@@ -60,8 +60,8 @@ def neurons(groups: Sequence[Json]) -> Figure:
     for axes, group in zip(grid, shown, strict=False):
         rows, rest = group["neurons_by_subgroup"], group["measures"]["neurons_unassigned"]
         for y, row in enumerate(rows):
-            axes.barh(y, row["share"]["value"], 0.7, color=_BEYOND_KERNEL)
-            axes.barh(y, row["kernel_only_share"]["value"], 0.7, color=_KERNEL_ONLY)
+            colour = _NORMAL if row["normal"] else _NOT_NORMAL
+            axes.barh(y, row["share"]["value"], 0.7, color=colour)
             _interval(axes, row["share"], y, "")
         axes.barh(len(rows), rest["value"], 0.7, color="white", edgecolor=style.GREY)
         _interval(axes, rest, len(rows), "")
@@ -71,7 +71,7 @@ def neurons(groups: Sequence[Json]) -> Figure:
         axes.set_title(f"{style.shown(group['group'])}, n = {rest['n']}")
     for axes in grid[len(shown) :]:
         axes.set_visible(False)
-    keys = [Patch(color=_BEYOND_KERNEL), Patch(color=_KERNEL_ONLY)]
+    keys = [Patch(color=_NOT_NORMAL), Patch(color=_NORMAL)]
     labels = ["not normal", "normal (kernel only): no evidence for cosets"]
     figure.legend(keys, labels, loc="outside lower center", ncols=2)
     return figure

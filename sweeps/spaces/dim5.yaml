@@ -3,6 +3,16 @@ grid:
   seed: 0..2
   group: [Heis5, C25:C5@6]
 arms:
+  half:
+    model: mlp2
+    activation: square
+    d_model: 128
+    d_mlp: 512
+    train_frac: 0.5
+    lr: 3e-2
+    weight_decay: 3
+    schedule: cosine(epochs=1500)
+    epochs: 1500
   reach: {model: mlp, d_model: 128, d_mlp: 512, train_frac: 0.8, lr: 1e-2, epochs: 10000}
   transformer: {d_model: 128, d_mlp: 512, train_frac: 0.9, lr: 1e-2, epochs: 30000}
   # The settings at which Heis5 did not grok in Stefanou's study

@@ -1,0 +1,8 @@
+about: The census of order 32 on the transformer
+grid:
+  seed: 0..2
+  group: SmallGroups(32, abelian=false)
+  train_frac: 0.8
+  lr: 3e-3
+  epochs: 6000
+  snapshots: events

@@ -1,0 +1,12 @@
+about: Softmax collapse and the orthogonal gradient, after Prieto et al. (2025)
+grid:
+  seed: 0..2
+  group: C113
+  model: one_hot.py:OneHot
+  train_frac: 0.4
+  optimizer: adam(eps=1e-25)
+  lr: 1e-2
+  beta2: 0.99
+  weight_decay: 0
+  modifiers: [orthogonal_gradient, none]
+  epochs: 1000

@@ -1,0 +1,10 @@
+about: Three groups of order 32, at the setting of Stefanou's later study
+grid:
+  seed: 0..2
+  group: [D16, Q32, QD32]
+  split_seed: 0
+  d_model: 256
+  d_mlp: 512
+  train_frac: 0.8
+  epochs: 60000
+  snapshots: events

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lit_grok.runs.answers import Answer, Trial
+from lit_grok.wording import counted
 
 Json = dict[str, Any]
 BEST_SHOWN = 3
@@ -36,11 +37,11 @@ def _threshold(seeds: Sequence[Answer]) -> Json:
     found = sorted(a.groks_at for a in ended if a.groks_at is not None and a.fails_at is not None)
     parts = []
     if len(found) == 1:
-        parts = [f"begins to grok at {key} {found[0]:g} in 1 of {_seeds(len(seeds))}"]
+        parts = [f"begins to grok at {key} {found[0]:g} in 1 of {counted(len(seeds), 'seed')}"]
     elif found:
         parts = [
             f"begins to grok at {key} {statistics.median(found):g}, the median of {len(found)} of "
-            f"{_seeds(len(seeds))} (from {found[0]:g} to {found[-1]:g})"
+            f"{counted(len(seeds), 'seed')} (from {found[0]:g} to {found[-1]:g})"
         ]
     others = {
         f"groks at both ends of {key}": sum(answer.fails_at is None for answer in ended),
@@ -48,7 +49,7 @@ def _threshold(seeds: Sequence[Answer]) -> Json:
         "is unfinished": len(seeds) - len(ended),
         "is not monotone": sum(not answer.is_monotone for answer in seeds),
     }
-    parts += [f"{text} in {_seeds(count)}" for text, count in others.items() if count]
+    parts += [f"{text} in {counted(count, 'seed')}" for text, count in others.items() if count]
     rows = [
         [
             answer.point["seed"],
@@ -74,7 +75,7 @@ def _search(seeds: Sequence[Answer]) -> Json:
     if len(seeds) == 1 and trials:
         sentence += f", and did best at {_setting(trials[0])}"
     if unfinished := sum(not answer.finished for answer in seeds):
-        sentence += f"; the search is unfinished in {_seeds(unfinished)}"
+        sentence += f"; the search is unfinished in {counted(unfinished, 'seed')}"
     rows = [
         [
             *(answer.point["seed"], rank, _setting(trial)),
@@ -97,7 +98,3 @@ def _setting(trial: Trial) -> str:
 
 def _listed(values: Sequence[float | None]) -> str:
     return " ".join(str(value) for value in values if value is not None)
-
-
-def _seeds(count: int) -> str:
-    return f"{count} seed{'s' * (count != 1)}"

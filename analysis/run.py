@@ -1,6 +1,7 @@
 """Ask new questions of groups and of stored runs."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -135,6 +136,7 @@ def dispatch(args: argparse.Namespace) -> int:
 
 def main() -> None:
     args = parser().parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # all of analysis is on the CPU
     exit_with(lambda: dispatch(args))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import os
 import signal
 import sys
@@ -11,7 +12,8 @@ from typing import IO, NoReturn
 
 from lit_grok.errors import InputError, RunError
 
-_READER_GONE = (errno.EPIPE, errno.EIO)  # a closed pipe, and a terminal that has hung up
+# A closed pipe, the same on Windows, and a terminal that has hung up
+_READER_GONE = (errno.EPIPE, errno.EINVAL, errno.EIO)
 
 
 class Terminated(BaseException):
@@ -60,6 +62,8 @@ def exit_with(command: Callable[[], int]) -> NoReturn:
 
     for number in ending_signals():
         signal.signal(number, terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has Greek
     try:
         status = command()
         sys.stdout.flush()

@@ -7,7 +7,7 @@ from pathlib import Path
 if not __package__:  # run as a script: the packages are one folder up
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from lit_grok.command import count, exit_with, tell
+from lit_grok.command import count, exit_with
 
 
 def parser() -> argparse.ArgumentParser:
@@ -34,20 +34,19 @@ def parser() -> argparse.ArgumentParser:
         "--pack", type=count, metavar="N", help="runs in one trial; default: 1, or as fit a GPU"
     )
     top.add_argument(
-        "--dry-run", action="store_true", help="list the runs, and the expected time and disk"
+        "--dry-run", action="store_true", help="list the runs, with the time and disk they need"
     )
     return top
 
 
 def dispatch(args: argparse.Namespace) -> int:
     from sweeps.execution.sweep import Sweep
-    from sweeps.planning.cautions import cautions
     from sweeps.planning.options import Options
     from sweeps.planning.plan import Plan, make_plan
     from sweeps.planning.space import Space
     from sweeps.searching.inquiry import Inquiry
     from sweeps.terminal.console import make_console
-    from sweeps.terminal.summary import print_dry_run, print_spaces
+    from sweeps.terminal.summary import print_spaces
     from sweeps.tune.cluster import prepare_for_ray
 
     console = make_console()
@@ -68,13 +67,8 @@ def dispatch(args: argparse.Namespace) -> int:
     else:
         plan = make_plan(space, out, options.callback_names)
     sweep = Sweep(plan, options, console, inquiry)
-    for caution in cautions(plan):
-        tell(f"warning: {caution}")
     if args.dry_run:
-        cores = 1 if args.in_process else args.workers or sweep.hardware.cores
-        print_dry_run(
-            console, plan, cores, options.settings(sweep.hardware), sweep.progress.to_come
-        )
+        sweep.print_dry_run()
         return 0
     return sweep.run()
 

@@ -10,7 +10,7 @@ import venv
 
 import pytest
 from support.lab import ROOT, rows
-from support.processes import PATIENCE
+from support.processes import PATIENCE, in_namespace
 
 import lit_grok
 
@@ -65,23 +65,31 @@ def install(home, what):
     run(home / "env/bin/python", "-m", "pip", "install", *options, what, cwd=home)
 
 
-def test_from_a_wheel_sweep_then_replay_and_report(source, home):
+def test_from_a_wheel_that_is_read_only_and_with_no_home_sweep_replay_and_report(source, home):
     options = ["--no-deps", "--no-build-isolation", "--no-index"]
     run(sys.executable, "-m", "pip", "wheel", *options, source, cwd=source)
     install(home, next(source.glob("*.whl")))
 
+    def locked(script, *words):
+        setup = "mount --bind env env && mount -o remount,bind,ro env && export HOME=/proc/none"
+        unset = ["env", "-u", "XDG_CACHE_HOME", "-u", "XDG_CONFIG_HOME", "-u", "NUMBA_CACHE_DIR"]
+        words = [*unset, home / "env/bin" / script, *words]
+        return run(*in_namespace("mount", setup, words, home), cwd=home)
+
     mine = ["--callback", "callbacks:Mine"]
-    run(home / "env/bin/lit-grok-sweep", "--space", "quick", "--device", "cpu", *mine, cwd=home)
+    assert "prieto" in locked("lit-grok-sweep", "--list")
+    locked("lit-grok-sweep", "--space", "quick", "--device", "cpu", *mine)
     results = rows(home / "runs/quick/results.csv")
     assert [row["status"] for row in results] == ["grokked"] * 4
     first = home / "runs/quick" / results[0]["run"]
     manifest = json.loads((first / "manifest.json").read_text())
     assert (manifest["version"], manifest["commit"]) == (lit_grok.__version__, None)
 
-    run(home / "env/bin/lit-grok-analyze", "replay", first, *mine, cwd=home)
+    locked("lit-grok-analyze", "replay", first, *mine)
     assert {row["order"] for row in rows(first / "analysis/callbacks-Mine.csv")} == {"48.0"}
-    run(home / "env/bin/lit-grok-analyze", "report", "runs/quick", "--only", "none", cwd=home)
+    locked("lit-grok-analyze", "report", "runs/quick", "--only", "none")
     assert "Dic12" in (home / "runs/quick/report.html").read_text()
+    assert not list(home.rglob("*.nbi"))
 
 
 def test_from_git_the_commit_is_lit_groks_own(source, home):

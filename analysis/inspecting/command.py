@@ -7,7 +7,7 @@ from pathlib import Path
 
 from analysis.inspect_results import inspection
 from analysis.inspecting.page import Page
-from analysis.inspecting.parts import chosen_parts
+from analysis.inspecting.parts import Part, chosen_parts
 from analysis.inspecting.summary import print_summary
 from analysis.inspecting.tables import print_header, print_tables
 from analysis.user_models import require_model
@@ -16,6 +16,7 @@ from lit_grok.errors import DamagedFile, InputError
 from lit_grok.instruments.result import Item
 from lit_grok.runs.folder import RunFolder, runs_in
 from lit_grok.runs.snapshot import open_snapshot
+from lit_grok.wording import duration
 
 PROGRESS_SECONDS = 3.0
 
@@ -54,10 +55,16 @@ class ProgressLines:
         self.told = time.monotonic()
 
     def __call__(self, items: Sequence[Item], description: str) -> Iterator[Item]:
+        start = time.monotonic()
         for number, item in enumerate(items, start=1):
             if time.monotonic() - self.told >= PROGRESS_SECONDS:
-                name = f" ({item})" if isinstance(item, str) else ""
-                tell(f"{description}: {number} of {len(items)}{name}")
+                line = f"{description}: {number} of {len(items)}"
+                if isinstance(item, Part):  # one says nothing of the next one's time
+                    line += f" ({item})"
+                elif number > 2:
+                    each = (time.monotonic() - start) / (number - 1)
+                    line += f", about {duration(each * (len(items) - number + 1))} left"
+                tell(line)
                 self.told = time.monotonic()
             yield item
 

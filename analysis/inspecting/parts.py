@@ -12,11 +12,17 @@ from typing import Any
 from lit_grok.command import describe
 from lit_grok.errors import InputError, RunError, Undefined
 from lit_grok.instruments import Context
-from lit_grok.instruments.ablation import measure_excluded, measure_restricted, measure_score
+from lit_grok.instruments.ablation import (
+    measure_excluded,
+    measure_restricted,
+    measure_score,
+    pairs_to_ablate,
+)
 from lit_grok.instruments.coset_ablation import measure_coset_ablation
 from lit_grok.instruments.energy import measure_energy
 from lit_grok.instruments.equivariance import measure_equivariance
 from lit_grok.instruments.fit import Fit, block_fit, measure_fit
+from lit_grok.instruments.forward import held_out
 from lit_grok.instruments.interventions import measure_interventions
 from lit_grok.instruments.neurons import measure_neurons
 from lit_grok.instruments.probes import measure_probes
@@ -143,6 +149,8 @@ def _blocks(c: Context) -> Json:
         rows.append(record(**row | role.carried_as("{}"), fit=asdict(fits[block.name])))
 
     part: Json = {"blocks": rows}
+    if (ablated := len(pairs_to_ablate(c.group, c.split))) < len(held_out(c.group, c.split)):
+        part["ablated_pairs"] = ablated
     for instrument in (measure_restricted, measure_excluded):
         for measure in ("accuracy", "loss"):
             values = {name: found.carried(measure) for name, found in instrument(c).items()}

@@ -68,6 +68,8 @@ def _blocks(page: Page, found: Json) -> None:
         f"{used} used (kept, or ablation costs over 0.1 nat on {_held_out(found)}, or needed for "
         "the rest to solve the task)."
     )
+    if "ablated_pairs" in found:
+        page.say(f"Ablation is on a sample of {found['ablated_pairs']:,} of those pairs.")
     sides = {"energy": "energy"}
     if "energy_right" in blocks[0]:
         sides = {"energy": "energy\nleft", "energy_right": "energy\nright"}

@@ -15,6 +15,7 @@ from lit_grok.errors import InputError, unknown
 from lit_grok.instruments.result import Json
 from lit_grok.runs.folder import find_runs
 from lit_grok.runs.results import results_table
+from lit_grok.wording import counted
 
 # What each figure needs measured; the others need nothing.
 _PARTS = {"measures": "blocks,fit,probes", "neurons": "neurons", "formation": "blocks,traces"}
@@ -33,7 +34,8 @@ class Sweep:
         self.paths, self.runs = [*paths], [*map(Run, find_runs(paths))]
 
     def __repr__(self) -> str:
-        return f"<Sweep {', '.join(path.name for path in self.paths)}: {len(self.runs)} runs>"
+        names = ", ".join(path.name for path in self.paths)
+        return f"<Sweep {names}: {counted(len(self.runs), 'run')}>"
 
     @property
     def results(self) -> pd.DataFrame:

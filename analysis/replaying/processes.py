@@ -12,10 +12,10 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-import joblib
 import torch
 
 from analysis.worker import serve
+from lit_grok import allowance
 from lit_grok.command import Terminated
 
 Answer = TypeVar("Answer")
@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 
 def usable_cores() -> int:
     """Within the process's affinity and its container's limit."""
-    return joblib.cpu_count() if sys.platform == "linux" else 1
+    return allowance.cores() if sys.platform == "linux" else 1
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from callbacks.energy import IsotypicEnergy
 from callbacks.instruments import InstrumentCallback
 from callbacks.loading import Watcher
 from callbacks.supervision import Supervisor
+from lit_grok.devices import cpu_only
 from lit_grok.errors import DamagedFile, RunError
 from lit_grok.experiment import Experiment
 from lit_grok.instruments import Context
@@ -165,7 +166,7 @@ def replay(
     if watcher.spec.source and not may_change:
         supervisor.follow(callback, watcher.name)
     try:
-        with one_thread(), isolated():
+        with one_thread(), isolated(), cpu_only():
             trainer.run()
         if not module.is_exhausted:
             raise RunError(f"it set should_stop at epoch {module.epoch:,}, before the end")

@@ -28,6 +28,7 @@ from lit_grok.instruments.result import Json
 from lit_grok.runs.answers import Answer, read_answers
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.training.events import COMPARED_AT
+from lit_grok.wording import counted
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def write_report(
         print(json.dumps(found, allow_nan=False))
     else:
         print(*found["summary"], sep="\n")
-        print(f"Wrote {page}, and its {len(previews)} figures as PDF and PNG in {FOLDER}/")
+        print(
+            f"Wrote {page}, and its {counted(len(previews), 'figure')} as PDF and PNG in {FOLDER}/"
+        )
     return 1 if found["problems"] else 0
 
 

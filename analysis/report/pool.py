@@ -8,6 +8,7 @@ import joblib
 
 from analysis.inspecting.command import ProgressLines
 from analysis.worker import serve
+from lit_grok import allowance
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -15,7 +16,7 @@ Answer = TypeVar("Answer")
 
 class Pool:
     def __init__(self, workers: int | None) -> None:
-        self._workers = workers or joblib.cpu_count()  # which knows a container's limits
+        self._workers = workers or allowance.cores()
         self._track = ProgressLines()
 
     def map(self, work: Callable[[Item], Answer], items: Sequence[Item], what: str) -> list[Answer]:

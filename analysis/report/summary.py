@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from analysis.report.ranking import INVARIANTS
 from lit_grok.instruments.result import Json
+from lit_grok.wording import counted
 
 ALPHA = 0.05
 MOST_PAIRS = 3
@@ -28,14 +29,10 @@ def summary(settings: Sequence[Json], runs: Sequence[Json], searches: Sequence[J
     return sentences
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _outcomes(runs: Sequence[Json]) -> str:
     counts = Counter(run["outcome"] for run in runs)
     if (trained := len(runs) - counts["imported"]) == 0:
-        return f"There {'is' if len(runs) == 1 else 'are'} {_count(len(runs), 'imported model')}."
+        return f"There {'is' if len(runs) == 1 else 'are'} {counted(len(runs), 'imported model')}."
     rest = {
         "near_threshold": "ended near the threshold",
         "partial": "learned part of the table",
@@ -46,7 +43,7 @@ def _outcomes(runs: Sequence[Json]) -> str:
     }
     others = ", ".join(f"{counts[key]:,} {text}" for key, text in rest.items() if counts[key])
     return (
-        f"{counts['grokked']:,} of {_count(trained, 'run')} grokked{'; ' * bool(others)}{others}."
+        f"{counts['grokked']:,} of {counted(trained, 'run')} grokked{'; ' * bool(others)}{others}."
     )
 
 
@@ -68,7 +65,7 @@ def _best_setting(settings: Sequence[Json]) -> Iterator[str]:
         when = f", at a median epoch of {epoch:,.0f}" if epoch else ""
         yield (
             f"The best of {len(alike)} settings was {best['title']}: {grokked} of its "
-            f"{_count(len(best['runs']), 'run')} grokked{when}."
+            f"{counted(len(best['runs']), 'run')} grokked{when}."
         )
 
 
@@ -92,7 +89,7 @@ def _pair(pair: Json) -> Iterator[str]:
     slower, faster = (pair["second"], pair["first"])[:: 1 if ratio["value"] >= 1 else -1]
     times = max(ratio["value"], 1 / ratio["value"])
     kin = ", which has the same character table" * bool(pair["same_character_table"])
-    seeds = _count(len(pair["seeds"]), "seed")
+    seeds = counted(len(pair["seeds"]), "seed")
     medians = pair["grok"]["median"].values()
     bound = "at least " * any(median["value"] is None for median in medians)
     text = f"{slower} took {bound}{times:.2g} times as long to grok as {faster}{kin}."
@@ -124,7 +121,7 @@ def _range(setting: Json) -> Iterator[str]:
             f"{medians[known[-1]]:,.0f} for {known[-1]}."
         )
     if known and len(known) < len(medians):
-        others = _count(len(medians) - len(known), "other group")
+        others = counted(len(medians) - len(known), "other group")
         yield f"In {others}, under half of the runs grokked."
 
 

@@ -10,12 +10,15 @@ from lit_grok.errors import Undefined
 from lit_grok.groups import Block, Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.forward import Score, Scorer, all_pairs, held_out, on_cpu, score
+from lit_grok.instruments.forward import Pairs, Score, Scorer, all_pairs, held_out, on_cpu, score
 from lit_grok.instruments.network import roles
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Track, silently
 from lit_grok.models import Weights
 from lit_grok.tasks.split import Split
+
+LEAST_PAIRS = 2**15
+MOST_PASSED = 2**24  # pairs, over all of a group's blocks
 
 NO_BLOCK = "no block is in this set"
 NO_SPLIT = "the model's split into training and test pairs is unknown"
@@ -50,6 +53,14 @@ def score_with_only(scorer: Scorer, blocks: Sequence[Block]) -> Score:
         return Score.lacking(NO_BLOCK)
     names = {block.name for block in blocks}
     return score_without(scorer, [b for b in scorer.group.blocks if b.name not in names])
+
+
+def pairs_to_ablate(group: Group, split: Split | None) -> Pairs:
+    """The held-out pairs, or a fixed sample where a pass for each block would take many minutes."""
+    pairs, most = held_out(group, split), max(LEAST_PAIRS, MOST_PASSED // len(group.blocks))
+    if len(pairs) <= most:
+        return pairs
+    return pairs[np.sort(np.random.default_rng(0).choice(len(pairs), most, replace=False))]
 
 
 def ablated_scores(scorer: Scorer, track: Track = silently) -> list[Score]:

@@ -6,10 +6,10 @@ from typing import Self
 
 from lit_grok.groups import Block, Group
 from lit_grok.instruments import needs
-from lit_grok.instruments.ablation import ablated_scores, score_with_only
+from lit_grok.instruments.ablation import ablated_scores, pairs_to_ablate, score_with_only
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.energy import energy
-from lit_grok.instruments.forward import Scorer, held_out
+from lit_grok.instruments.forward import Scorer
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result, Tags, Track, because, silently
 from lit_grok.models import Weights
@@ -57,7 +57,7 @@ def block_roles(
     """
     shares = energy(group, weights)
     sides = [side for side in (shares.embed, shares.embed_right) if side is not None]
-    scorer = Scorer(group, weights, held_out(group, split))
+    scorer = Scorer(group, weights, pairs_to_ablate(group, split))
     intact, roles = scorer({}), []
     for i, ablated in enumerate(ablated_scores(scorer, track)):
         block = group.blocks[i]
@@ -77,7 +77,8 @@ def block_roles(
         return (own or 0.0) < accuracy - SHORTFALL - 1e-12
 
     idle = [i for i, role in enumerate(roles) if role.used is False]
-    for i in sorted(idle, key=lambda i: -(roles[i].ablation_nats or 0.0)):
+    idle.sort(key=lambda i: -(roles[i].ablation_nats or 0.0))
+    for i in track(idle, "adding blocks until they solve the task"):
         if intact.accuracy is None or not falls_short(intact.accuracy):
             break
         roles[i] = replace(roles[i], used=True)
@@ -97,7 +98,7 @@ def _tags(c: Context, roles: list[Role]) -> Tags:
     return tags
 
 
-@instrument(name="ablation", needs=[needs.embedding], tags=_tags)
+@instrument(name="ablation", needs=[needs.embedding], tags=_tags, version=2)
 def measure_ablation(c: Context) -> list[Role]:
     """What each block's removal costs, and which blocks are kept and used."""
     return block_roles(c.group, c.weights, c.split, c.track)

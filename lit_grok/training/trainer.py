@@ -33,7 +33,7 @@ STEP_HOOKS = (
     "on_train_epoch_end",
 )
 _FIRED_AHEAD = {"on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end"}
-_ADVICE = ("GPU available", "LeafSpec", "returned `None`", "Checkpoint directory .* not empty")
+_ADVICE = ("LeafSpec", "returned `None`", "Checkpoint directory .* not empty")
 
 
 def hooks_used(callback: Callback | type[Callback], hooks: Iterable[str]) -> list[str]:
@@ -72,6 +72,7 @@ class GrokTrainer(Trainer):
         self.is_seeded = module.config.has_user_code or not all(
             is_library_class(type(c)) or isinstance(c, BetweenSteps) for c in callbacks
         )
+        warnings.filterwarnings("ignore", "GPU available but not used", module="lightning")
         super().__init__(
             accelerator="cpu",
             devices=1,

@@ -6,6 +6,7 @@ from lit_grok.command import tell
 from lit_grok.errors import InputError
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import keys
+from lit_grok.wording import counted
 from sweeps.planning.options import Options
 from sweeps.planning.plan import Plan
 
@@ -42,6 +43,7 @@ def replay_missed(missed: Missed) -> int:
     for watcher, runs in missed:
         from analysis.replaying.command import replay_runs
 
-        tell(f"{len(runs)} runs finished without {watcher.spec.name}, so it is replayed over them:")
+        name = watcher.spec.name
+        tell(f"{counted(len(runs), 'run')} finished without {name}, so it is replayed over them:")
         status |= replay_runs(runs, [watcher], [], may_change=False)
     return status

@@ -23,10 +23,10 @@ from sweeps.execution.catching_up import missed_by, replay_missed
 from sweeps.execution.runners import make_writable_folder
 from sweeps.execution.worker import Worker
 from sweeps.planning.cautions import cautions
+from sweeps.planning.hardware import check_disk
 from sweeps.planning.job import Job, Update
 from sweeps.planning.options import Options
 from sweeps.planning.plan import plan_experiments
-from sweeps.planning.trials import Hardware
 
 REFRESH_SECONDS = 0.2
 
@@ -47,13 +47,13 @@ def train(
     """
     values = (config.model_dump() if config else {}) | settings
     given = [callbacks] if isinstance(callbacks, str | type | Callback | Instrument) else callbacks
-    options = Options(device, callbacks=tuple(given))
+    options = Options(device, callbacks=tuple(given), in_process=True)
     experiment = Resolver()(RunConfig.parse(values))
     folder = Path(out).expanduser().absolute()
     plan = plan_experiments([("", experiment)], folder, options.callback_names)
-    (job,), hardware = plan.jobs, Hardware.local(device)
+    (job,), hardware = plan.jobs, options.hardware(plan.remaining)
     missed = missed_by(plan, options)
-    for caution in cautions(plan):
+    for caution in (*cautions(plan), *hardware.notes, *check_disk(plan.remaining, 1)):
         warnings.warn(caution, stacklevel=2)
     make_writable_folder(folder)
 
@@ -63,6 +63,8 @@ def train(
 
         def hear(updates: list[Update]) -> None:
             heard[:] = updates
+            if updates[0].note:
+                warnings.warn(updates[0].note, stacklevel=2)
             _show(bar, job, updates[0])
 
         worker = Worker(run_settings, hear, stop.is_set, REFRESH_SECONDS, lambda: hardware.cores)

@@ -9,8 +9,9 @@ from pathlib import Path
 from lit_grok.errors import RunError
 from lit_grok.lazy import import_for_good
 from sweeps.execution.stopping import StopRequest
-from sweeps.planning.job import Listener, Settings
-from sweeps.planning.trials import Allocation, Hardware
+from sweeps.planning.hardware import Hardware
+from sweeps.planning.job import Listener
+from sweeps.planning.trials import Allocation
 
 
 @dataclass(frozen=True)
@@ -18,22 +19,20 @@ class Runner:
     """`run` returns when the trials have ended, or have saved after a request to stop."""
 
     hardware: Hardware
-    run: Callable[[Allocation, Settings, StopRequest, Listener], None]
+    run: Callable[[Allocation, StopRequest, Listener], None]
 
 
 @contextmanager
-def in_process(out: Path, hardware: Hardware, workers: int | None) -> Iterator[Runner]:
+def in_process(out: Path, hardware: Hardware) -> Iterator[Runner]:
     import_for_good("sweeps.execution.worker")
     from sweeps.execution.worker import Worker
 
-    cores = min(hardware.cores, workers or hardware.cores)
-
-    def run(trials: Allocation, settings: Settings, stop: StopRequest, listen: Listener) -> None:
+    def run(trials: Allocation, stop: StopRequest, listen: Listener) -> None:
         while not stop() and (jobs := trials.take()):
-            Worker(settings, listen, stop, cores=lambda: cores).train(jobs)
+            Worker(trials.settings, listen, stop, cores=lambda: hardware.cores).train(jobs)
 
     make_writable_folder(out)
-    yield Runner(replace(hardware, cores=1, cards=min(1, hardware.cards)), run)
+    yield Runner(replace(hardware, cores=1), run)
 
 
 def make_writable_folder(out: Path) -> None:

@@ -12,21 +12,27 @@ from pathlib import Path
 from filelock import Timeout
 from rich.console import Console
 
+from lit_grok import allowance
 from lit_grok.command import tell
 from lit_grok.runs.answers import TABLES, write_answers
 from lit_grok.runs.manifest import Manifest, keys
 from lit_grok.runs.results import read_manifests, write_results
+from lit_grok.wording import counted
 from sweeps.execution.catching_up import missed_by, replay_missed
 from sweeps.execution.claims import record_failure, with_larger_budget
 from sweeps.execution.runners import Runner, in_process
 from sweeps.execution.stopping import StopRequest
+from sweeps.planning.cautions import cautions
+from sweeps.planning.cost import start_seconds
+from sweeps.planning.hardware import Hardware, check_disk
 from sweeps.planning.job import Job, Settings, Update
 from sweeps.planning.options import Options
 from sweeps.planning.plan import Plan
-from sweeps.planning.trials import Hardware, allocate
+from sweeps.planning.trials import allocate
 from sweeps.searching.inquiry import Inquiry
-from sweeps.terminal.progress import ENDED, SweepProgress
-from sweeps.terminal.summary import print_answers, print_outcome
+from sweeps.terminal.forecast import ENDED
+from sweeps.terminal.progress import SweepProgress
+from sweeps.terminal.summary import print_answers, print_dry_run, print_outcome
 from sweeps.tune.cluster import check_address
 from sweeps.tune.runners import on_cluster, on_this_machine
 
@@ -45,10 +51,24 @@ class Sweep:
         self.progress.to_come = inquiry.to_come() if inquiry else 0
         self._results_at = 0.0
         self.missed = missed_by(plan, options)
+        self._demands = plan.remaining + (inquiry.largest() if inquiry else [])
         if options.address:
             check_address(options.address)
-        wanted = not options.address and (plan.remaining or options.device == "cuda")
-        self.hardware = Hardware.local(options.device if wanted else "cpu")
+            self.hardware = Hardware(options.workers or allowance.cores())  # until it is joined
+        else:
+            self.hardware = options.hardware(self._demands)
+        runs = len(plan.remaining) + self.progress.to_come
+        self._warned: set[str] = set()
+        self._warn(*cautions(plan), *self.hardware.notes, *check_disk(self._demands, runs))
+
+    def print_dry_run(self) -> None:
+        options, remaining = self.options, self.plan.remaining
+        if remaining and not options.in_process:
+            on_cpu = replace(self.hardware, cards=())
+            trials = allocate(remaining, on_cpu, options.pack, options.settings(on_cpu))
+            self.progress.at_once = trials.at_once
+        start = start_seconds(with_ray=not options.in_process)
+        print_dry_run(self.progress, options.settings(self.hardware), start)
 
     def run(self) -> int:
         """Train what remains, and return the exit status."""
@@ -56,7 +76,8 @@ class Sweep:
         done = len(plan.jobs) - len(remaining)
         later = f", and about {self.progress.to_come} that depend on them"
         self._say(
-            f"{len(plan.jobs)} runs in {plan.out}: {done} done, {len(remaining)} to train"
+            f"{counted(len(plan.jobs), 'run')} in {plan.out}: {done} done, "
+            + f"{len(remaining)} to train"
             + later * bool(self.progress.to_come)
         )
         self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
@@ -70,6 +91,7 @@ class Sweep:
     def _train(self, jobs: list[Job], runner: Runner) -> None:
         cores = min(runner.hardware.cores, self.options.workers or sys.maxsize)
         hardware = replace(runner.hardware, cores=cores)
+        self._warn(*hardware.notes)
         # Runs that another command holds are passed over at first, and waited for at the end.
         for wait in (True,) if self.inquiry else (False, True):
             if jobs and not self.stop():
@@ -77,7 +99,7 @@ class Sweep:
                 trials = allocate(jobs, hardware, self.options.pack, settings)
                 self.progress.at_once = trials.at_once
                 more = partial(self._more, hardware, settings)
-                runner.run(replace(trials, more=more), settings, self.stop, self._hear)
+                runner.run(replace(trials, more=more), self.stop, self._hear)
                 jobs = [job for job in jobs if self.progress.latest[job.name].state == "busy"]
 
     def _more(self, hardware: Hardware, settings: Settings) -> list[list[Job]]:
@@ -92,11 +114,10 @@ class Sweep:
     def _runner(self) -> AbstractContextManager[Runner]:
         options, out = self.options, self.plan.out
         if options.address:
-            settings = options.settings(self.hardware)
-            return on_cluster(out, options.address, options.device, settings, self.plan.remaining)
+            return on_cluster(out, options.address, options, self._demands)
         if options.in_process:
-            return in_process(out, self.hardware, options.workers)
-        return on_this_machine(out, self.hardware, options.workers, self.stop)
+            return in_process(out, self.hardware)
+        return on_this_machine(out, self.hardware, self.stop)
 
     def _hear(self, updates: list[Update]) -> None:
         for update in updates:
@@ -110,7 +131,8 @@ class Sweep:
             if self.inquiry and update.state in ENDED:
                 self.inquiry.hear(update)
             self.progress.hear(update)
-            if update.disk_full:
+            self._warn(update.note)
+            if update.ends_sweep:
                 self.stop.request(1)
             if update.state in ENDED and time.monotonic() - self._results_at > RESULTS_SECONDS:
                 self._refresh_results()
@@ -169,6 +191,12 @@ class Sweep:
             left = " and ".join(f"{count} {state}" for state, count in counts.items() if count)
             tell(f"Stopped with {left}; the same command resumes.")
         return self.stop.status or int(bool(failed or unfinished))
+
+    def _warn(self, *notes: str | None) -> None:
+        for note in notes:
+            if note and note not in self._warned:
+                self._warned.add(note)
+                tell(f"warning: {note}")
 
     def _say(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)

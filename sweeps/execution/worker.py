@@ -5,15 +5,20 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 import torch
 from filelock import Timeout
 
 from callbacks.loading import load_watchers
 from lit_grok.command import describe
+from lit_grok.devices import cpu_only
+from lit_grok.errors import RunError
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
 from lit_grok.threads import KERNEL_THREADS, one_thread
+from lit_grok.training.engines.pack import check_gradients
+from lit_grok.training.module import GrokModule
 from sweeps.execution.claims import claim, record_failure, with_larger_budget
 from sweeps.execution.packs import train_pack
 from sweeps.execution.training import IN_PACK, StoredRunChanged, Training
@@ -43,6 +48,34 @@ class Worker:
 
     def train(self, jobs: Sequence[Job]) -> None:
         """A run that fails is recorded as failed, and disturbs no other."""
+        if self.settings.device == "cpu":
+            with cpu_only():
+                return self._train(jobs)
+        with torch.cuda.device(self.settings.card):
+            if not (fault := self._fault_of_card(jobs)):
+                return self._train(jobs)
+        if not self.settings.may_use_cpu:
+            cause = f"--device cuda: {fault}"
+            return self.report(
+                [Update(j.name, "failed", error=cause, ends_sweep=True) for j in jobs]
+            )
+        self.report([Update(jobs[0].name, "waiting", note=f"{fault}; training on the CPU")])
+        self.settings = replace(self.settings, device="cpu", packed=False)
+        for job in jobs:
+            self.train([job])
+
+    def _fault_of_card(self, jobs: Sequence[Job]) -> str | None:
+        """Before anything is written. A run that no pack takes is as the user wrote it."""
+        if self.settings.engine(jobs[0]) != "pack":
+            return None
+        try:
+            with one_thread():
+                check_gradients([GrokModule(job.experiment) for job in jobs], self.settings.device)
+        except (RuntimeError, RunError) as error:
+            return f"the GPU failed its check: {describe(error)}"
+        return None
+
+    def _train(self, jobs: Sequence[Job]) -> None:
         with ExitStack() as held, one_thread():
             held.callback(KERNEL_THREADS.reset, KERNEL_THREADS.set(self.cores()))
             for job in jobs:
@@ -119,7 +152,7 @@ class Worker:
                 write_atomic(job.folder.error_path, "".join(traceback.format_exception(error)))
             record_failure(job, cause)
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        self.report([Update(job.name, "failed", error=cause, disk_full=full)])
+        self.report([Update(job.name, "failed", error=cause, ends_sweep=full)])
 
     def _between_steps(self) -> bool:
         KERNEL_THREADS.set(self.cores())

@@ -1,58 +1,83 @@
-"""What a run is expected to take: time on one core, disk, and memory in a pack."""
+"""What a run is expected to take: time on one core of this machine, memory and disk.
+
+The factors were fitted to whole runs. `benchmarks/estimates.py` compares them with new ones.
+"""
 
 import math
+from collections.abc import Sequence
 
 from lit_grok.training.engines.choice import has_kernel
-from sweeps.planning.job import Job
+from sweeps.planning.job import Job, Settings
+from sweeps.planning.size import Size, built_in_size
+from sweeps.planning.speeds import speeds
 
-# From whole epochs on the Zen 3 core of docs/speed.md. A live sweep corrects them as it goes.
-MULTIPLY_ADDS_PER_SECOND = 36e9
-SECONDS_PER_EVALUATION = 3e-3
-SECONDS_PER_STEP = 3e-4
-AUTOGRAD_FACTOR = 3
+PROCESS_BYTES = 600 * 10**6  # torch, Lightning and Numba, imported
+RAY_BYTES = 700 * 10**6  # its servers, and the command
+
+
+def size_of(job: Job, in_kernel: bool = False) -> Size:
+    return job.measured or built_in_size(job.config, job.group.order, in_kernel)
 
 
 def epoch_seconds(job: Job) -> float:
-    c, n = job.config, job.group.order
-    per_pair = c.d_mlp * n
-    if c.model == "transformer":
-        per_pair = min(per_pair, c.d_model * (c.d_mlp + n)) + 5 * c.n_heads * (c.d_mlp + c.d_model)
-    if not has_kernel(c):  # a user's model is taken for an MLP of the default size
-        positions = 3 if c.model == "transformer" else 1
-        per_pair = AUTOGRAD_FACTOR * (per_pair + (c.n_layers - 1) * positions * _layer_weights(job))
-    stepped = min(c.train_frac, (c.batch_size or n**2) / n**2)
-    passes = 3 * stepped + 1 / c.eval_every  # backward costs twice what forward does
-    products = passes * n**2 * per_pair / MULTIPLY_ADDS_PER_SECOND
-    return products + SECONDS_PER_STEP + SECONDS_PER_EVALUATION / c.eval_every
+    c, n, is_kernel = job.config, job.group.order, has_kernel(job.config)
+    size, speed = size_of(job, is_kernel), speeds()
+    per_product, per_value, calls = (0.9, 1, 50) if is_kernel else (1.1, 5, 800)
+    pairs = 3 * _pairs_a_step(job) + n**2 / c.eval_every  # backward costs twice what forward does
+    products = pairs * size.multiply_adds_a_pair + 3 * size.multiply_adds_a_step
+    values = per_value * pairs * size.values + 40 * size.weights
+    calls += 3000 // c.eval_every
+    return per_product * products * speed.multiply_add + values * speed.value + calls * speed.call
 
 
-def disk_bytes(job: Job) -> float:
+def start_seconds(with_ray: bool) -> float:
+    """Mostly imports."""
+    return speeds().call * (8e6 if with_ray else 4e6)
+
+
+def disk_bytes(job: Job) -> int:
     """For a run that groks and uses its whole budget."""
-    evaluations = job.config.budget // job.config.eval_every + 1
-    dense = 90 + 20 * math.log10(evaluations)
+    dense = 90 + 20 * math.log10(evaluations := _evaluations(job))
     snapshots = min(evaluations, dense if job.config.snapshots == "dense" else 5)
-    weights, table = 4 * _parameters(job), 8 * job.group.order**2
+    weights, table = 4 * size_of(job).weights, 8 * job.group.order**2
     logs = evaluations * (150 + 25 * job.group.order)
-    return (snapshots + 1) * (weights + table) + 13 * weights + logs
+    return int((snapshots + 1) * (weights + table) + _copies_in_checkpoint(job) * weights + logs)
+
+
+def trial_bytes(jobs: Sequence[Job], settings: Settings) -> int:
+    """The host's memory for one process that trains these together."""
+    return PROCESS_BYTES + sum(run_bytes(job, settings) for job in jobs)
+
+
+def run_bytes(job: Job, settings: Settings) -> int:
+    """A checkpoint's copies of the weights are held twice while it is written."""
+    c, n, engine = job.config, job.group.order, settings.engine(job)
+    size = size_of(job, engine == "kernel")
+    held = 4 * size.weights * (4 + 2 * _copies_in_checkpoint(job)) + 200 * n**2
+    if settings.device != "cpu":
+        return held
+    if engine == "kernel":  # the tables, their gradients and their copies
+        return held + int(24 * n * size.values * (c.model == "transformer"))
+    if engine == "pack":
+        return held + pack_bytes(job)
+    evaluated = min(n**2, 2**19 / n)  # at once, and with nothing kept for a backward pass
+    return held + int((8 * _pairs_a_step(job) + 4 * evaluated) * size.values)
 
 
 def pack_bytes(job: Job) -> int:
     """Device memory: activations of a step, which its graph holds, and of an evaluation."""
-    c, n = job.config, job.group.order
-    per_pair = 4 * (4 * c.d_mlp + 4 * n + (12 * c.d_model if c.model == "transformer" else 0)) + 48
-    per_pair *= 3 * c.n_layers - 2  # all but the last block compute three positions
-    return math.ceil((1 + c.train_frac) * n**2 * per_pair) + 4 * 10 * _parameters(job)
+    size, pairs = size_of(job), _pairs_a_step(job) + job.group.order**2
+    return math.ceil(pairs * (8 * size.values + 48)) + 4 * 10 * size.weights
 
 
-def _layer_weights(job: Job) -> int:
-    """Of each layer after the first."""
-    c = job.config
-    return c.d_model * (4 * c.d_model + 2 * c.d_mlp) if c.model == "transformer" else c.d_mlp**2
+def _pairs_a_step(job: Job) -> float:
+    return min(job.config.train_frac * job.group.order**2, job.config.batch_size or math.inf)
 
 
-def _parameters(job: Job) -> int:
-    c, n = job.config, job.group.order
-    later = (c.n_layers - 1) * _layer_weights(job)
-    if c.model == "transformer":
-        return later + c.d_model * (2 * n + 4 + 4 * c.d_model + 2 * c.d_mlp)
-    return later + c.d_model * (n * (2 if c.model == "mlp2" else 1) + 2 * c.d_mlp) + c.d_mlp * n
+def _evaluations(job: Job) -> int:
+    return job.config.budget // job.config.eval_every + 1
+
+
+def _copies_in_checkpoint(job: Job) -> int:
+    """The weights, two moments, and the recent evaluations' that may yet become snapshots."""
+    return 3 + min(_evaluations(job), 11 if job.config.snapshots == "dense" else 5)

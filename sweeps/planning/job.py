@@ -13,6 +13,7 @@ from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.training.engines.choice import EngineName, engine_for
 from lit_grok.training.events import Evaluation, History
+from sweeps.planning.size import Size
 
 if TYPE_CHECKING:
     from callbacks.loading import Given
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run of a space."""
+    """One run of a space. `measured` is the size of a user's model."""
 
     experiment: Experiment
     arm: str
     folder: RunFolder
+    measured: Size | None = None
 
     @property
     def config(self) -> RunConfig:
@@ -48,6 +50,8 @@ class Settings:
     device: str = "cpu"
     packed: bool = False  # where a run's config allows it
     wait_for_locks: bool = False  # else a run that another command holds is reported as busy
+    card: int = 0  # torch's index, in the process that trains
+    may_use_cpu: bool = True  # where the card fails its check
 
     def engine(self, job: Job) -> EngineName:
         return engine_for(job.config, self.device, self.packed)
@@ -56,7 +60,8 @@ class Settings:
 @dataclass(frozen=True)
 class Update:
     """`state` is a manifest's status, `training`, `busy` (another command has it),
-    `waiting` (for a worker), or `lost` (its workers keep dying).
+    `waiting` (for a worker), or `lost` (its workers keep dying). `ends_sweep` marks a failure
+    that every other run would meet, and `note` is for the user.
     """
 
     run: str
@@ -67,7 +72,8 @@ class Update:
     grok_epoch: int | None = None
     epochs_per_second: float | None = None
     error: str | None = None
-    disk_full: bool = False
+    ends_sweep: bool = False
+    note: str | None = None
 
     @classmethod
     def of(cls, job: Job, history: History, rate: float | None = None) -> Self:

@@ -1,13 +1,15 @@
 """How a command was asked to train, apart from what."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lit_grok.allowance import process_limit
 from lit_grok.errors import InputError, unknown
-from sweeps.planning.job import Settings
-from sweeps.planning.trials import Hardware
+from sweeps.planning.hardware import Hardware, check_memory
+from sweeps.planning.job import Job, Settings
 
 if TYPE_CHECKING:
     from callbacks.loading import Given, Watcher
@@ -49,4 +51,16 @@ class Options:
         packed = wants_packs and not any(watcher.step_hooks for watcher in self.watchers)
         callbacks = tuple(w.given or str(w.spec) for w in self.watchers)
         device = "cuda" if hardware.cards else "cpu"
-        return Settings(Path.cwd(), callbacks, device, packed, wait_for_locks)
+        # Ray shows each worker one card.
+        card = hardware.cards[0].number if hardware.cards and self.in_process else 0
+        may_use_cpu = self.device != "cuda"
+        return Settings(Path.cwd(), callbacks, device, packed, wait_for_locks, card, may_use_cpu)
+
+    def hardware(self, jobs: Sequence[Job]) -> Hardware:
+        """This machine's, for these jobs. One that its memory cannot hold is refused."""
+        device = self.device if jobs or self.device == "cuda" else "cpu"
+        found = Hardware.local(device, jobs, self.workers, with_ray=not self.in_process)
+        if self.in_process:
+            found = replace(found, cards=found.cards[:1])
+        check_memory(jobs, min(found.memory, process_limit()), self.settings(found), "this machine")
+        return found

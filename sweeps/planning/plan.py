@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from lit_grok.allowance import free_memory, process_limit
 from lit_grok.config import SHAPE, RunConfig
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment, Resolver
@@ -13,8 +14,10 @@ from lit_grok.naming.kinds import MODEL
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests
+from sweeps.planning.cost import size_of
 from sweeps.planning.job import Job
 from sweeps.planning.names import run_name
+from sweeps.planning.size import Size
 from sweeps.planning.space import Space
 
 
@@ -40,10 +43,14 @@ class Plan:
         """Whether `out` has that run, finished or not."""
         return experiment.identity in self._folders
 
+    def job(self, arm: str, experiment: Experiment) -> Job:
+        """As it would be if it were new."""
+        return Job(experiment, arm, RunFolder(self.out / run_name(experiment)))
+
     def add(self, arm: str, experiment: Experiment) -> Job:
         identity = experiment.identity
         if not (job := self.by_identity.get(identity)):
-            job = Job(experiment, arm, RunFolder(self.out / run_name(experiment)))
+            job = self.job(arm, experiment)
             # Found by identity, not by name: a run survives the renaming of its folder or table.
             if copies := self._folders.get(identity):
                 folder = job.folder if job.folder in copies else copies[0]
@@ -95,17 +102,20 @@ class Plan:
 
     def rehearse(self) -> None:
         """Once for each shape and set of classes. The default classes need none, nor torch."""
-        keys, defaults, seen = RunConfig.kinds(), RunConfig.defaults(), set()
+        keys, defaults = RunConfig.kinds(), RunConfig.defaults()
+        sizes: dict[tuple[object, ...], Size | None] = {}
         for job in self.remaining:
             named = {key: getattr(job.config, key) for key in keys}
             if all(text in (defaults[key], *MODEL.names) for key, text in named.items()):
                 continue
             shape = (getattr(job.config, key) for key in RunConfig.marked(SHAPE))
-            if (case := (job.group.order, *named.values(), *shape)) not in seen:
+            if (case := (job.group.order, *named.values(), *shape)) not in sizes:
+                if 16 * size_of(job).weights > min(free_memory(), process_limit()):
+                    continue  # it is about to be refused, with its figures
                 from sweeps.planning.rehearsal import rehearse
 
-                seen.add(case)
-                rehearse(job.experiment)
+                sizes[case] = rehearse(job.experiment)
+            self.by_identity[job.experiment.identity] = replace(job, measured=sizes[case])
 
 
 def make_plan(space: Space, out: Path, callbacks: Sequence[str] = ()) -> Plan:

@@ -8,9 +8,12 @@ from typing import Any
 import torch
 from lightning import Callback
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.flop_counter import FlopCounterMode
 
 from callbacks.checkpoint import check_storable, state_key
 from lit_grok.command import describe
+from lit_grok.devices import cpu_only
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
 from lit_grok.models import roles_of
@@ -24,10 +27,11 @@ from lit_grok.training.optimizer_state import optimizer_state
 from lit_grok.training.optimizers import build_optimizer
 from lit_grok.training.schedules import build_scheduler
 from lit_grok.training.trainer import GrokTrainer
+from sweeps.planning.size import Size
 
 
-def rehearse(experiment: Experiment) -> None:
-    """A user's modifier is made, but none of its hooks is called."""
+def rehearse(experiment: Experiment) -> Size | None:
+    """Gives the size of a user's model. Their modifier is made, but none of its hooks is called."""
 
     @contextmanager
     def blaming(key: str) -> Iterator[None]:
@@ -38,11 +42,12 @@ def rehearse(experiment: Experiment) -> None:
             raise InputError(f"`{key}` {named}: {describe(error)}") from error
 
     config = experiment.config
-    with isolated(), one_thread(), torch.enable_grad():
+    with isolated(), one_thread(), cpu_only(), torch.enable_grad():
         with blaming("model"):
             module = GrokModule(experiment)
             batch = _sample(module)
             _check_model(module, batch)
+            size = _measure(module) if config.spec("model").source else None
         with blaming("loss"):
             _check_loss(module, batch)
         with blaming("optimizer"):
@@ -72,6 +77,26 @@ def rehearse(experiment: Experiment) -> None:
             with blaming("schedule"):
                 scheduler.step()
                 check_storable(scheduler.state_dict(), "it")
+    return size
+
+
+def _measure(module: GrokModule) -> Size:
+    """What one more pair adds to a forward pass tells its part from the step's."""
+
+    def forward(pairs: int) -> tuple[float, int]:
+        batch, kept = module.data.all_pairs.take(torch.arange(pairs)), []
+
+        def keep(tensor: Tensor) -> Tensor:
+            kept.append(tensor.numel())
+            return tensor
+
+        with FlopCounterMode(display=False) as counter, saved_tensors_hooks(keep, lambda x: x):
+            module(batch.a, batch.b)
+        return counter.get_total_flops() / 2, sum(kept)
+
+    (work, values), (more_work, more_values) = forward(3), forward(4)
+    a_pair, weights = more_work - work, sum(weight.numel() for weight in module.parameters())
+    return Size(weights, a_pair, work - 3 * a_pair, more_values - values + 2 * module.group.order)
 
 
 def check_state_keys(callbacks: Sequence[Callback]) -> None:

@@ -1,59 +1,40 @@
-"""Which runs share a trial, and what each trial asks for."""
+"""Which runs share a trial, what each trial asks for, and which may start next."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
-
-from joblib import cpu_count
 
 from lit_grok.config import SHAPE, RunConfig
-from lit_grok.errors import InputError
-from sweeps.planning.cost import pack_bytes
+from sweeps.planning.cost import PROCESS_BYTES, pack_bytes, run_bytes, trial_bytes
+from sweeps.planning.hardware import USABLE_ON_CARD, Hardware
 from sweeps.planning.job import Job, Settings
 
 MOST_IN_PACK = 64
 # While one pack's callbacks run on the host, the card can step another.
 MOST_PACKS_ON_CARD = 4
-USABLE_MEMORY = 0.7
 
-
-@dataclass(frozen=True)
-class Hardware:
-    cores: int
-    cards: int = 0
-    card_bytes: int = 0  # of the smallest card
-
-    @classmethod
-    def local(cls, device: str) -> Self:
-        """This machine, with its cards unless `device` is cpu."""
-        cores = cpu_count()  # within the process's affinity, and its container's quota
-        if device == "cpu":
-            return cls(cores)
-        import torch
-
-        cards = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-        if device == "cuda" and not cards:
-            raise InputError(
-                f"--device cuda: torch {torch.__version__} finds no CUDA device; use cpu or auto"
-            )
-        memories = [torch.cuda.get_device_properties(card).total_memory for card in cards]
-        return cls(cores, len(cards), min(memories, default=0))
+Trial = list[Job]
 
 
 @dataclass(frozen=True)
 class Allocation:
     """`more` is asked for further trials when those that wait have all been taken."""
 
-    trials: list[list[Job]]
+    trials: list[Trial]
+    settings: Settings
     at_once: int
+    memory: float = math.inf
     card_share: float = 0.0
-    more: Callable[[], list[list[Job]]] = list
+    more: Callable[[], list[Trial]] = list
 
-    def take(self) -> list[Job] | None:
-        """The next trial. None is final only if no trial is running."""
+    def take(self, running: Iterable[Trial] = ()) -> Trial | None:
+        """The first trial that memory holds beside those. None is final only if there are none."""
         self.trials.extend([] if self.trials else self.more())
-        return self.trials.pop(0) if self.trials else None
+        used = sum(trial_bytes(trial, self.settings) for trial in running)
+        for index, trial in enumerate(self.trials[:1000]):
+            if not used or used + trial_bytes(trial, self.settings) <= self.memory:
+                return self.trials.pop(index)
+        return None
 
 
 def allocate(
@@ -63,19 +44,29 @@ def allocate(
 
     A run that no pack takes is a trial of its own, on the same device.
     """
+    cards, least = hardware.cards, min(trial_bytes([job], settings) for job in jobs)
+    at_once = max(1, int(min(hardware.cores, hardware.memory / least)))
+    on_card, card_bytes = 0, math.inf
+    if cards:
+        usable = USABLE_ON_CARD * min(card.free_bytes for card in cards)
+        most = 1 if any(card.is_exclusive for card in cards) else MOST_PACKS_ON_CARD
+        fit = int(usable // max(map(pack_bytes, jobs)))
+        on_card = max(1, min(most, at_once // len(cards), fit))
+        at_once, card_bytes = min(at_once, len(cards) * on_card), usable / on_card
+
+    def largest_pack(job: Job) -> int:
+        on_host = (hardware.memory / at_once - PROCESS_BYTES) / run_bytes(job, settings)
+        asked = pack or (MOST_IN_PACK if cards else 1)
+        return max(1, int(min(asked, on_host, card_bytes / pack_bytes(job))))
+
     alone = [[job] for job in jobs if settings.engine(job) != "pack"]
     packable = [job for job in jobs if settings.engine(job) == "pack"]
-    if not hardware.cards:
-        return Allocation(_packs(packable, 1, pack or 1, math.inf) + alone, hardware.cores)
-    usable = USABLE_MEMORY * hardware.card_bytes
-    fit = int(usable // max(map(pack_bytes, jobs)))
-    on_card = max(1, min(MOST_PACKS_ON_CARD, hardware.cores // hardware.cards, fit))
-    at_once = min(hardware.cores, hardware.cards * on_card)
-    packs = _packs(packable, 1 if pack else at_once, pack or MOST_IN_PACK, usable / on_card)
-    return Allocation(packs + alone, at_once, math.floor(1000 / on_card) / 1000)
+    trials = _packs(packable, 1 if pack else at_once, largest_pack) + alone
+    share = math.floor(1000 / on_card) / 1000 if cards else 0.0
+    return Allocation(trials, settings, at_once, hardware.memory, share)
 
 
-def _packs(jobs: Sequence[Job], at_least: int, most: int, memory: float) -> list[list[Job]]:
+def _packs(jobs: Sequence[Job], at_least: int, largest: Callable[[Job], int]) -> list[Trial]:
     shapes: dict[tuple[object, ...], list[Job]] = {}
     for job in jobs:
         setting = job.config.setting()
@@ -83,8 +74,7 @@ def _packs(jobs: Sequence[Job], at_least: int, most: int, memory: float) -> list
         shapes.setdefault(shape, []).append(job)
     packs = []
     for alike in shapes.values():
-        size = max(1, int(min(most, memory / pack_bytes(alike[0]))))
-        count = max(math.ceil(len(alike) / size), at_least * len(alike) // len(jobs))
-        size = math.ceil(len(alike) / count)
+        count = math.ceil(len(alike) / min(map(largest, alike)))
+        size = math.ceil(len(alike) / max(count, at_least * len(alike) // len(jobs)))
         packs += [alike[start : start + size] for start in range(0, len(alike), size)]
     return packs

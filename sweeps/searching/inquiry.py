@@ -74,6 +74,9 @@ class Inquiry:
     def to_come(self) -> int:
         return sum(point.to_come() for point in self.points.values())
 
+    def largest(self) -> list[Job]:
+        return [point.largest() for point in self.points.values() if point.to_come()]
+
     def answers(self) -> list[Answer]:
         return [point.answer() for point in self.points.values()]
 

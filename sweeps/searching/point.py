@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
 from lit_grok.runs.answers import Answer, Trial
 from lit_grok.training.events import least_budget
+from sweeps.planning.cost import pack_bytes
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
 from sweeps.planning.questions import Question, Values
@@ -32,6 +34,7 @@ class Point(ABC):
         self.base = resolve({})
         self.jobs: dict[At, Job] = {}
         self.trials: dict[At, Trial | None] = {}
+        self._samples = question.samples
         for key, values in question.samples.items():
             for value in values:
                 if owner := resolve({key: value}).idle.get(key):
@@ -61,6 +64,19 @@ class Point(ABC):
 
     def experiment(self, at: At) -> Experiment:
         return self.resolve(dict(zip(self.keys, at, strict=True)))
+
+    def largest(self) -> Job:
+        """The run that needs the most room, of those that it may ask for."""
+        chosen: dict[str, Any] = {}
+        for key, values in self._samples.items():
+            needs = {}
+            for value in values:
+                with suppress(InputError):  # it does not go with those chosen so far
+                    needs[value] = pack_bytes(
+                        self.plan.job(self.arm, self.resolve(chosen | {key: value}))
+                    )
+            chosen |= {key: max(needs, key=needs.__getitem__)} if needs else {}
+        return self.plan.job(self.arm, self.resolve(chosen))
 
     def recall(self, stored: Sequence[RunConfig]) -> None:
         """Take in those of these runs that are the point's own, finished or not."""

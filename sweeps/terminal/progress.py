@@ -1,6 +1,6 @@
 """A sweep's progress: a live table on a terminal, and plain lines when the output is piped."""
 
-import statistics
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,19 +11,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from sweeps.planning.cost import epoch_seconds
+from lit_grok.wording import duration
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
+from sweeps.terminal.forecast import ENDED, Forecast
 
 LINE_SECONDS = 30.0  # between plain lines about one run
-ENDED = ("grokked", "not_grokked", "diverged", "failed")
-
-
-def duration(seconds: float) -> str:
-    for unit, size, limit in (("s", 1, 90), ("min", 60, 90), ("h", 3600, 48)):
-        if seconds < size * limit:
-            return f"{seconds / size:.{1 if unit == 'h' else 0}f} {unit}"
-    return f"{seconds / 86400:.1f} days"
 
 
 class SweepProgress:
@@ -34,9 +27,9 @@ class SweepProgress:
         self.to_come = 0  # runs that a search has not chosen yet
         self.jobs: dict[str, Job] = {}
         self.latest: dict[str, Update] = {}
-        self._cost: dict[str, float] = {}
+        self.forecast = Forecast(plan)
         self.add(plan.remaining)
-        self._pace: float | None = None  # measured speed over expected speed
+        self._left, self._left_at = "", -math.inf
         self._printed: dict[str, float] = {}
         self._live = Live(
             get_renderable=self._table, console=console, refresh_per_second=1, transient=True
@@ -45,7 +38,8 @@ class SweepProgress:
     def add(self, jobs: Sequence[Job]) -> None:
         """Into new dictionaries, since the live table reads them from a thread of its own."""
         self.jobs = self.jobs | {job.name: job for job in jobs}
-        self._cost = self._cost | {job.name: epoch_seconds(job) for job in jobs}
+        for job in jobs:
+            self.forecast.add(job)
         self.latest = self.latest | {
             job.name: Update(job.name, "waiting", self.plan.epoch_reached(job)) for job in jobs
         }
@@ -63,14 +57,12 @@ class SweepProgress:
 
     def hear(self, update: Update) -> None:
         before, self.latest[update.run] = self.latest[update.run], update
-        if update.epochs_per_second:
-            pace = update.epochs_per_second * self._cost[update.run]
-            self._pace = pace if self._pace is None else 0.8 * self._pace + 0.2 * pace
+        self.forecast.hear(update)
         now = time.monotonic()
         due = (
             update.state != before.state or now - self._printed.get(update.run, now) > LINE_SECONDS
         )
-        if due and (update.state != "training" or not self.console.is_terminal):
+        if due and not update.note and (update.state != "training" or not self.console.is_terminal):
             self._printed[update.run] = now
             self.console.print(f"{update.run}: {self._describe(update)}", soft_wrap=True)
 
@@ -93,22 +85,19 @@ class SweepProgress:
     def _target(self, update: Update) -> int:
         return self.jobs[update.run].config.target(update.epoch, update.grok_epoch)
 
-    def _seconds_left(self, update: Update) -> float:
-        epochs = 0 if update.state in ENDED else self._target(update) - update.epoch
-        return epochs * self._cost[update.run] / (self._pace or 1.0)
-
     def _overall(self) -> str:
         states = Counter(update.state for update in self.latest.values())
         done = self.done_before + sum(states[state] for state in ENDED)
         total = self.done_before + len(self.jobs) + self.to_come
         text = f"{done} of {'about ' * bool(self.to_come)}{total} runs done"
-        left = [self._seconds_left(update) for update in self.latest.values()]
-        if self.to_come and self.jobs:
-            whole = [self._seconds_left(Update(run, "waiting")) for run in self.latest]
-            left += [statistics.mean(whole)] * self.to_come
-        seconds = max([*left, sum(left) / max(self.at_once, states["training"])])
-        # A run that groks stops early, and nothing tells beforehand which will.
-        return f"{text}, up to {duration(seconds)} left" if seconds and self._pace else text
+        if done == total:
+            return text
+        # A forecast visits every run, so a large sweep's is not made at every line.
+        if (now := time.monotonic()) - self._left_at > len(self.jobs) * 1e-3:
+            at_once = max(self.at_once, states["training"])
+            left = self.forecast.left([*self.latest.values()], at_once, self.to_come)
+            self._left, self._left_at = left, now
+        return f"{text}, {self._left} left"
 
     def _table(self) -> Group:
         table = Table("run", "", "epoch", "test acc", "epochs/s", "left, at most", box=box.SIMPLE)

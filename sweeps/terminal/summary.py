@@ -10,11 +10,12 @@ from rich.table import Table
 
 from analysis.answers import over_seeds
 from lit_grok.runs.answers import Answer
-from sweeps.planning.cost import disk_bytes, epoch_seconds
+from lit_grok.wording import counted, duration
+from sweeps.planning.cost import disk_bytes
 from sweeps.planning.job import Job, Settings
 from sweeps.planning.plan import Plan
 from sweeps.planning.space import Space, shipped_spaces
-from sweeps.terminal.progress import duration
+from sweeps.terminal.progress import SweepProgress
 
 _STATES = ("grokked", "not_grokked", "diverged", "unfinished", "not_begun", "failed")
 
@@ -26,34 +27,30 @@ def print_spaces(console: Console) -> None:
     console.print(table)
 
 
-def print_dry_run(
-    console: Console, plan: Plan, cores: int, settings: Settings, to_come: int = 0
-) -> None:
-    """`to_come` runs of a search are not chosen yet, and are taken to be like those that are."""
-    seconds, lines = [0.0], []
+def print_dry_run(progress: SweepProgress, settings: Settings, start_seconds: float) -> None:
+    console, plan, forecast, lines = progress.console, progress.plan, progress.forecast, []
     for job in plan.jobs:
         if plan.is_done(job):
             state = f"done ({plan.stored[job.name].status.replace('_', ' ')})"
         else:
-            epoch = plan.epoch_reached(job)
-            seconds.append((job.config.budget - epoch) * epoch_seconds(job))
-            state = f"resume from epoch {epoch:,}" if epoch else "new"
-            state += f", up to {duration(seconds[-1])}, {settings.engine(job)} engine"
+            update = progress.latest[job.name]
+            state = f"resume from epoch {update.epoch:,}" if update.epoch else "new"
+            state += f", up to {duration(forecast.seconds_at_most(update))}"
+            state += f", {settings.engine(job)} engine"
         lines.append("  ".join(filter(None, [job.name, job.arm, plan.setting(job), state])))
     console.out("\n".join(lines))
 
-    remaining = plan.remaining
-    console.out(f"\n{len(plan.jobs)} runs in {plan.out}: {len(plan.jobs) - len(remaining)} done")
+    remaining, to_come, cores = plan.remaining, progress.to_come, progress.at_once
+    done = len(plan.jobs) - len(remaining)
+    console.out(f"\n{counted(len(plan.jobs), 'run')} in {plan.out}: {done} done")
     if remaining:
-        whole = statistics.mean(job.config.budget * epoch_seconds(job) for job in remaining)
-        time = duration(max(*seconds, (sum(seconds) + to_come * whole) / cores))
+        time = forecast.left([*progress.latest.values()], cores, to_come, start_seconds)
         size = statistics.mean(map(disk_bytes, remaining))
         disk = filesize.decimal(int(size * (len(remaining) + to_come)))
         later = f", and up to {to_come} that depend on them" * bool(to_come)
         console.out(
-            f"{len(remaining)} to train{later}: about {time} on {cores} CPU "
-            f"core{'s' * (cores > 1)} and {disk} of disk if each uses its whole budget; one that "
-            "groks stops early"
+            f"{len(remaining)} to train{later}: {time} on {counted(cores, 'CPU core')}, and up to "
+            f"{disk} of disk; a run that groks stops early"
         )
 
 

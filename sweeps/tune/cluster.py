@@ -18,12 +18,14 @@ from unittest import mock
 import psutil
 
 from lit_grok.errors import InputError, RunError
+from sweeps.planning.cards import Card, showing_only
 from sweeps.tune.janitor import cleared_afterwards
 
 # Ray puts the driver's working folder first on its workers' sys.path. It is therefore started
 # from the folder that holds our packages, and never from one with a user's own callbacks.py.
 _PACKAGES = Path(__file__).resolve().parents[2]
 _LONGEST_TEMP_PATH = 43  # Ray's Unix sockets lie inside it
+_ON_WINDOWS = os.name == "nt"  # where Ray uses neither those nor a shell
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -44,12 +46,9 @@ def private_environment() -> dict[str, str]:
     """For a Ray that listens on loopback only, and that other users of the machine cannot join."""
     own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     # Tune's actors do not take the workers that Ray would start ahead.
-    return (
-        _QUIET
-        | _LOOPBACK
-        | own
-        | {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
-    )
+    lean = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
+    # On a shared node, Ray would kill our workers for the memory that other people use.
+    return _QUIET | _LOOPBACK | own | lean | {"RAY_memory_monitor_refresh_ms": "0"}
 
 
 @cache
@@ -62,13 +61,14 @@ def prepare_for_ray(address: str | None) -> None:
 
 
 @contextmanager
-def local_ray(cores: int, cards: int) -> Iterator[Path]:
+def local_ray(cores: int, cards: tuple[Card, ...]) -> Iterator[Path]:
     """Yields a scratch folder."""
     prepare_for_ray(None)
+    os.environ.update(showing_only(cards))
     from ray._private.node import Node
 
     sample = f"{tempfile.gettempdir()}/grok-12345678"
-    suits = len(sample) <= _LONGEST_TEMP_PATH and shlex.quote(sample) == sample
+    suits = _ON_WINDOWS or (len(sample) <= _LONGEST_TEMP_PATH and shlex.quote(sample) == sample)
     scratch = tempfile.mkdtemp(prefix="grok-", dir=None if suits else "/tmp")
     with (
         cleared_afterwards(scratch),
@@ -79,7 +79,7 @@ def local_ray(cores: int, cards: int) -> Iterator[Path]:
         _connected(
             address="local",
             num_cpus=cores,
-            num_gpus=cards,
+            num_gpus=len(cards),
             include_dashboard=False,
             object_store_memory=200 * 2**20,
             _temp_dir=scratch,
@@ -102,7 +102,8 @@ def joined_ray(address: str, out: Path) -> Iterator[Path]:
 
 def death_watch() -> Callable[[], bool]:
     """Tells whether one of a local Ray's servers has died, after which Tune would wait for ever."""
-    servers = [c for c in psutil.Process().children() if c.name() in ("raylet", "gcs_server")]
+    children = psutil.Process().children()
+    servers = [c for c in children if Path(c.name()).stem in ("raylet", "gcs_server")]
 
     def has_died() -> bool:
         try:
@@ -128,7 +129,7 @@ def check_address(address: str) -> None:
 
 def _plain_python(scratch: Path) -> str:
     """Ray hands Python's path to a shell unquoted, and with a space in it no worker would start."""
-    if shlex.quote(sys.executable) == sys.executable:
+    if _ON_WINDOWS or shlex.quote(sys.executable) == sys.executable:
         return sys.executable
     (scratch / "python").symlink_to(sys.prefix)
     return str(scratch / "python" / os.path.relpath(sys.executable, sys.prefix))

@@ -24,7 +24,7 @@ def cleared_afterwards(scratch: str) -> Iterator[None]:
 
 def _clear(scratch: str, driver: int) -> None:
     """Ray's processes rename themselves, but each one writes a log in the scratch folder."""
-    logs = f"{os.path.realpath(scratch)}/session_"
+    logs = f"{os.path.realpath(scratch)}{os.sep}session_"
     for process in psutil.process_iter(["open_files"]):
         written = (
             f.path for f in process.info["open_files"] or () if getattr(f, "mode", "w") != "r"

@@ -1,5 +1,6 @@
 """What a joined cluster offers, and whether every node of it can do this sweep's work."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import lit_grok
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
+from sweeps.planning.cards import Card, find_cards
+from sweeps.planning.cost import trial_bytes
+from sweeps.planning.hardware import Hardware, check_memory
 from sweeps.planning.job import Job, Settings
-from sweeps.planning.trials import Hardware
+from sweeps.planning.options import Options
+from sweeps.planning.trials import allocate
 
-_PATIENCE = 120.0  # seconds
+_PATIENCE = 240.0  # seconds
 
 Node = dict[str, Any]
 
@@ -21,48 +26,76 @@ class _Gone(Exception):
     """Holds a node's id. Ray lists a dead node as alive until its health checks have failed."""
 
 
-def survey(scratch: Path, device: str, settings: Settings, jobs: list[Job]) -> Hardware:
-    """Tune would wait for ever on a request that no node can meet, so that is refused here."""
-    # One experiment for each set of a user's classes
-    classes = [*{tuple(job.experiment.sources): job.experiment for job in jobs}.values()]
+def survey(scratch: Path, options: Options, jobs: list[Job]) -> tuple[Hardware, int]:
+    """With the memory that each trial asks for, which is that of the largest.
+
+    Tune would wait for ever on a request that no node can meet, so that is refused here.
+    """
     gone: set[str] = set()
     while True:
         alive = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in gone]
         try:
-            return _survey(alive, scratch, device, settings, classes)
+            return _survey(alive, scratch, options, jobs)
         except _Gone as error:
             gone.add(str(error))
 
 
 def _survey(
-    alive: list[Node], scratch: Path, device: str, settings: Settings, classes: list[Experiment]
-) -> Hardware:
-    nodes = [node for node in alive if node["Resources"].get("CPU", 0) >= 1]
-    with_cards = [node for node in nodes if node["Resources"].get("GPU", 0) >= 1]
+    alive: list[Node], scratch: Path, options: Options, jobs: list[Job]
+) -> tuple[Hardware, int]:
+    nodes = [node for node in alive if _count(node, "CPU")]
     if not nodes:
         raise InputError("no node of the cluster has a CPU to offer; a run needs one")
-    if device == "cuda" and not with_cards:
+    with_cards = [node for node in nodes if _count(node, "GPU") and options.device != "cpu"]
+    if options.device == "cuda" and not with_cards:
         raise InputError("--device cuda: no node of the cluster has a GPU and a CPU; use cpu")
-    use_cards = bool(with_cards) and device != "cpu"
-    nodes = with_cards if use_cards else nodes
 
-    probe = ray.remote(_probe).options
+    # One experiment for each set of a user's classes
+    classes = [*{tuple(job.experiment.sources): job.experiment for job in jobs}.values()]
+    hardware = Hardware(0)
+    question = scratch, lit_grok.__version__, options.settings(hardware), classes
+    if with_cards:
+        cards = [
+            card._replace(number=i) for i, card in enumerate(_ask(with_cards, True, *question))
+        ]
+        hardware = hardware.with_usable(cards, options.device, jobs)
+        if len(hardware.cards) < len(cards) or not cards:  # Ray cannot be told to avoid one
+            cause = "not all of the cluster's GPUs can be used"
+            if options.device == "cuda":
+                raise InputError("; ".join([f"--device cuda: {cause}", *hardware.notes]))
+            hardware = replace(hardware, cards=()).noting(f"{cause}, so none is")
+    if hardware.cards:
+        nodes = with_cards
+    else:
+        _ask(nodes, False, *question)
+
+    settings = options.settings(hardware)
+    largest = max(_count(node, "memory") for node in nodes)
+    check_memory(jobs, largest, settings, "the cluster's largest node")
+    cores = sum(_count(node, "CPU") for node in nodes)
+    trials = allocate(jobs, replace(hardware, cores=cores), options.pack, settings).trials
+    memory = min(largest, max(trial_bytes(trial, settings) for trial in trials))
+    return replace(hardware, cores=cores), memory
+
+
+def _count(node: Node, resource: str) -> int:
+    return int(node["Resources"].get(resource, 0))
+
+
+def _ask(nodes: list[Node], about_cards: bool, *question: Any) -> list[Card]:
+    """A task that asks for no GPU still sees them all."""
+    probe: Any = ray.remote(_probe).options
     asked = [
         probe(
             num_cpus=0,
-            num_gpus=0.001
-            if use_cards
-            else 0,  # Ray hides the cards from a task that asks for none
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
-        ).remote(scratch, lit_grok.__version__, settings, classes, use_cards)
+        ).remote(*question, about_cards)
         for node in nodes
     ]
-    memories = [_answer(node, question) for node, question in zip(nodes, asked, strict=True)]
-    cores, cards = (sum(int(n["Resources"].get(kind, 0)) for n in nodes) for kind in ("CPU", "GPU"))
-    return Hardware(cores, cards, min(memories)) if use_cards else Hardware(cores)
+    return [card for both in zip(nodes, asked, strict=True) for card in _answer(*both)]
 
 
-def _answer(node: Node, question: Any) -> int:
+def _answer(node: Node, question: Any) -> list[Card]:
     try:
         answer = ray.get(question, timeout=_PATIENCE)
     except ray.exceptions.TaskUnschedulableError:
@@ -72,13 +105,13 @@ def _answer(node: Node, question: Any) -> int:
         answer = f"cannot run lit-grok; install it there too ({cause})"
     if isinstance(answer, str):
         raise InputError(f"node {node['NodeManagerHostname']} ({node['NodeID'][:8]}) {answer}")
-    return int(answer)
+    return answer[: _count(node, "GPU")]
 
 
 def _probe(
-    scratch: Path, version: str, settings: Settings, classes: list[Experiment], use_cards: bool
-) -> int | str:
-    """Runs on a node. Returns a card's memory, or what is wrong with the node."""
+    scratch: Path, version: str, settings: Settings, classes: list[Experiment], about_cards: bool
+) -> list[Card] | str:
+    """Runs on a node. Returns its cards, or what is wrong with the node."""
     if lit_grok.__version__ != version:
         return f"has lit-grok {lit_grok.__version__}, and this machine has {version}"
     try:
@@ -96,4 +129,4 @@ def _probe(
             load_watchers(settings.callbacks, settings.working_folder)
     except InputError as error:
         return f"cannot load a class: {error}"
-    return Hardware.local("cuda").card_bytes if use_cards else 0
+    return find_cards() if about_cards else []

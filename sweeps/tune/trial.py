@@ -82,7 +82,7 @@ def metrics_of(updates: Sequence[Update | None]) -> dict[str, Any]:
         row = (update.last.model_dump() if update.last else dict.fromkeys(_EVALUATED)) | {
             key: value for key, value in asdict(update).items() if key in _PLAIN
         }
-        blanks = {"error": "", "grok_epoch": math.inf}
+        blanks = {"error": "", "note": "", "grok_epoch": math.inf}
         for key, value in row.items():
             name = f"{index}/{key}" if len(updates) > 1 else key
             metrics[name] = blanks.get(key, math.nan) if value is None else value

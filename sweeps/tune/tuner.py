@@ -11,7 +11,7 @@ from ray.tune.search import Searcher
 
 from lit_grok.runs.atomic import write_atomic
 from sweeps.execution.stopping import StopRequest
-from sweeps.planning.job import Listener, Settings, Update
+from sweeps.planning.job import Job, Listener, Settings, Update
 from sweeps.planning.trials import Allocation
 from sweeps.tune.trial import run_trial, trial_config, updates_in
 
@@ -21,20 +21,21 @@ RETRIES = 2  # of a trial whose worker dies. A run that raises an error is not r
 def tune_trials(
     scratch: Path,
     cores: int,
+    memory: int,
     allocation: Allocation,
-    settings: Settings,
     stop: StopRequest,
     listen: Listener,
 ) -> None:
     """Returns when every trial has ended, or when all that are running have saved and stopped.
 
-    When no trial waits, those that run share `cores`. On a cluster it is 1, as they lie apart.
+    When no trial waits, those that run share `cores`. On a cluster it is 1, as they lie apart,
+    and each asks its node for `memory`.
     """
-    stop_file = scratch / "stop"
+    stop_file, settings = scratch / "stop", allocation.settings
     watcher = _Watcher(stop, stop_file, listen)
     trial = tune.with_parameters(_trial, scratch=scratch, settings=settings, stop_file=stop_file)
     tune.Tuner(
-        tune.with_resources(trial, {"cpu": 1, "gpu": allocation.card_share}),
+        tune.with_resources(trial, {"cpu": 1, "gpu": allocation.card_share, "memory": memory}),
         tune_config=tune.TuneConfig(
             search_alg=_AsAllocated(allocation, scratch, cores),
             num_samples=-1,
@@ -54,7 +55,7 @@ def tune_trials(
 
 
 def _trial(config: dict[str, Any], scratch: Path, settings: Settings, stop_file: Path) -> None:
-    jobs = cloudpickle.loads(_jobs_file(scratch, config).read_bytes())
+    jobs = cloudpickle.loads(_jobs_file(scratch, _runs(config)[0]).read_bytes())
     run_trial(jobs, settings, stop_file.exists, partial(_share_of_cores, scratch))
 
 
@@ -65,9 +66,9 @@ def _share_of_cores(scratch: Path) -> int:
         return 1
 
 
-def _jobs_file(scratch: Path, config: dict[str, Any]) -> Path:
+def _jobs_file(scratch: Path, first_run: str) -> Path:
     """Jobs hold their groups' tables, which Tune would copy into every report of a config."""
-    return scratch / f"{_runs(config)[0]}.jobs"
+    return scratch / f"{first_run}.jobs"
 
 
 def _runs(config: dict[str, Any]) -> list[str]:
@@ -81,27 +82,27 @@ class _AsAllocated(Searcher):
         super().__init__()
         self._allocation, self._scratch = allocation, scratch
         self._cores, self._share = cores, 1
-        self._running: dict[str, Path] = {}
+        self._running: dict[str, list[Job]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Searcher, ()  # Tune pickles its searcher, for a restore that we never ask for
 
     def suggest(self, trial_id: str) -> Any:
-        jobs = self._allocation.take()
-        share = 1 if jobs else max(1, self._cores // max(1, len(self._running)))
+        jobs = self._allocation.take(self._running.values())
+        sharing = self._allocation.at_once if jobs else len(self._running)
+        share = max(1, self._cores // max(1, sharing))
         if share != self._share:
             write_atomic(self._scratch / "cores", str(share))
             self._share = share
         if not jobs:
             return None if self._running else Searcher.FINISHED
-        config = trial_config(jobs)
-        self._running[trial_id] = _jobs_file(self._scratch, config)
-        self._running[trial_id].write_bytes(cloudpickle.dumps(jobs))
-        return config
+        self._running[trial_id] = jobs
+        _jobs_file(self._scratch, jobs[0].name).write_bytes(cloudpickle.dumps(jobs))
+        return trial_config(jobs)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        if path := self._running.pop(trial_id, None):
-            path.unlink(missing_ok=True)
+        if jobs := self._running.pop(trial_id, None):
+            _jobs_file(self._scratch, jobs[0].name).unlink(missing_ok=True)
 
     def save(self, checkpoint_path: str) -> None:
         """Tune asks for this, for a restore that we never ask for."""

@@ -7,11 +7,13 @@ from support.lab import TINY, analyze, callback, curves, only_run, sweep
 
 from lit_grok.runs.folder import runs_in
 from lit_grok.training.engines.pack import PackStep
+from sweeps.planning.cards import Card
 from sweeps.planning.cost import pack_bytes
+from sweeps.planning.hardware import Hardware
 from sweeps.planning.job import Settings
 from sweeps.planning.plan import make_plan
 from sweeps.planning.space import Space
-from sweeps.planning.trials import Hardware, allocate
+from sweeps.planning.trials import allocate
 
 SHORT = (*TINY, "lr=1e-3", "epochs=60")
 PACK = ["--pack", "16", "--device", "cuda" if torch.cuda.is_available() else "cpu"]
@@ -99,9 +101,8 @@ def test_what_a_pack_cannot_do_runs_alone(setting, flags, tmp_path):
 @pytest.mark.parametrize(("cards", "gigabytes"), [(1, 80), (1, 2), (4, 16)])
 def test_packs_have_one_shape_and_fit_their_cards(space, cards, gigabytes, tmp_path):
     jobs = make_plan(Space.load(space), tmp_path).jobs
-    planned = allocate(
-        jobs, Hardware(16, cards, gigabytes * 10**9), None, Settings(tmp_path, (), "cuda", True)
-    )
+    found = tuple(Card(number, "", gigabytes * 10**9) for number in range(cards))
+    planned = allocate(jobs, Hardware(16, cards=found), None, Settings(tmp_path, (), "cuda", True))
     assert sorted(job.name for pack in planned.trials for job in pack) == sorted(
         j.name for j in jobs
     )

@@ -9,29 +9,59 @@ from contextlib import suppress
 import psutil
 import pytest
 from support.board import tensorboard
-from support.lab import TINY, callback, only_run, record, sweep
+from support.lab import TINY, callback, only_run, part, record, rows, sweep
 from support.processes import command, running, visits
+
+from lit_grok.runs.folder import runs_in
+from sweeps import train
 
 pytestmark = pytest.mark.soak
 
 
-def test_thirty_kills_at_random_moments(tmp_path):
-    rng = random.Random(0)
-    settings = ("group=Dic12", "seed=0..5", "epochs=6000", "settle=null", "d_mlp=128")
-    flags = [*callback("Dawdle"), *callback("SaveOften"), "--workers", "2"]
-    words = command(tmp_path / "out", *settings, flags=flags)
+COMMON = "group: Dic12, train_frac: 0.7, lr: 1e-2, d_mlp: 128, settle: null"
+# Each arm has a seed of its own. The last run outlasts the others, and then has two threads.
+MIXED = f"""
+grid: {{{COMMON}, epochs: 2500}}
+arms:
+  kernel: {{seed: 0}}
+  autograd: {{seed: 1, activation: gelu, layer_norm: true, epochs: 1200}}
+  modifiers: {{seed: 2, model: mlp, modifiers: grokfast+fixed_norm+switch(at=700, lr=0.003)}}
+  minibatches: {{seed: 3, model: mlp2, batch_size: 96, schedule: cosine(epochs=2000)}}
+  mine: {{seed: 4, model: "{part("Gated(dropout=0.1)")}", optimizer: muon, epochs: 1200}}
+  threads: {{seed: 5, group: D52, d_mlp: 512, epochs: 8000}}
+"""
+THRESHOLD = f"""
+grid: {{{COMMON.replace("train_frac: 0.7, ", "")}, seed: 6..7, model: mlp, epochs: 4000}}
+threshold: {{key: train_frac, between: [0.3, 0.9], to_within: 0.02}}
+"""
+SEARCH = f"""
+grid: {{{COMMON}, seed: 8, model: mlp, epochs: 4000}}
+search: {{minimise: grok_epoch, trials: 10, over: {{weight_decay: "loguniform(0.3, 3)"}}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("space", "rounds"),
+    [(MIXED, 9), (THRESHOLD, 3), (SEARCH, 3)],
+    ids=["mixed", "threshold", "search"],
+)
+def test_thirty_kills_at_random_moments(space, rounds, tmp_path):
+    """Two a round: a worker, and then the command."""
+    rng, out = random.Random(0), tmp_path / "out"
+    (file := tmp_path / "space.yaml").write_text(space)
+    words = command(out, space=file, flags=[*callback("Dawdle"), *callback("SaveOften")])
 
     def seen():
-        return [visit for seed in range(6) for visit in visits(tmp_path, seed)]
+        return [visit for seed in range(9) for visit in visits(tmp_path, seed)]
 
     def fresh_workers(known):
         return sorted({pid for pid, _ in seen()} - known)
 
-    for last in ["interrupt", "driver", "terminate"] * 5:
+    for last in ["interrupt", "driver", "terminate"] * (rounds // 3):
         with running(words, tmp_path) as started:
             known = {pid for pid, _ in seen()}
             workers = started.until(lambda known=known: fresh_workers(known))
-            time.sleep(rng.uniform(0, 1.5))
+            time.sleep(rng.uniform(0, 2.5))
             os.kill(rng.choice(workers), signal.SIGKILL)
             time.sleep(rng.uniform(0, 1.5))
             started.family()
@@ -41,12 +71,24 @@ def test_thirty_kills_at_random_moments(tmp_path):
                 started.process.kill() if last == "driver" else started.process.terminate()
             expected = {"interrupt": 130, "driver": -9, "terminate": 143}[last]
             assert started.finish() == expected, started.output
-        print(f"killed a worker, then {last}; {len(seen())} evaluations so far", flush=True)
+        print(
+            f"killed a worker, then {last}; runs at",
+            sorted(r.manifest().last.epoch for r in runs_in(out) if r.manifest().last),
+            flush=True,
+        )
 
     with running(words, tmp_path) as started:
         assert started.finish() == 0, started.output
-    assert sweep(tmp_path / "straight", *settings) == 0
-    assert record(tmp_path / "out") == record(tmp_path / "straight")
+    if space is SEARCH:
+        assert len(rows(out / "search.csv")) == len(runs_in(out)) == 10
+    if (
+        space is not MIXED
+    ):  # which runs a question takes depends on their timing, so train just those
+        for run in runs_in(out):
+            train(run.manifest().config, out=tmp_path / "straight", device="cpu", progress=False)
+    else:
+        assert sweep(tmp_path / "straight", space=file, flags=["--workers", "1"]) == 0
+    assert record(out) == record(tmp_path / "straight")
 
 
 def test_a_million_epochs(tmp_path):

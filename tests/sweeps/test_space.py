@@ -18,12 +18,13 @@ def test_every_shipped_space_expands(tmp_path):
     assert (
         counts.items()
         >= {
-            **{"quick": 4, "calibration": 1, "pair": 152, "pair-mlp": 12, "dim5": 16},
+            **{"quick": 4, "calibration": 1, "pair": 152, "pair-mlp": 12, "dim5": 22},
+            **{"census": 3 * (44 + 47 + 256), "census-transformer": 3 * 44, "dim7": 2},
             **{"ladder": 12, "twins": 36, "s5": 4, "s6": 1},
         }.items()
     )
     arms = [job.arm for job in make_plan(Space.load("dim5"), tmp_path).jobs]
-    assert arms == ["reach"] * 6 + ["transformer"] * 6 + ["probes"] * 4
+    assert arms == ["half"] * 6 + ["reach"] * 6 + ["transformer"] * 6 + ["probes"] * 4
 
 
 def test_arms_replace_keys_and_set_replaces_them_in_every_arm(tmp_path):

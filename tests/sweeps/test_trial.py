@@ -7,6 +7,7 @@ import sys
 from support.lab import ROOT, TINY, arguments
 from support.processes import running
 
+from sweeps.planning.job import Settings
 from sweeps.planning.plan import make_plan
 from sweeps.planning.space import Space
 from sweeps.planning.trials import Allocation
@@ -57,7 +58,10 @@ def test_tune_sees_each_trials_settings_and_flat_metrics(tmp_path):
 
 def test_the_trials_that_run_share_the_cores_once_none_is_waiting(tmp_path):
     jobs = make_plan(Space.load("quick"), tmp_path / "out").jobs[:3]
-    searcher, shares = _AsAllocated(Allocation([[job] for job in jobs], 4), tmp_path, 4), []
+    searcher, shares = (
+        _AsAllocated(Allocation([[job] for job in jobs], Settings(tmp_path), 4), tmp_path, 4),
+        [],
+    )
     assert [searcher.suggest(job.name)["run"] for job in jobs] == [job.name for job in jobs]
     for job in jobs:
         assert searcher.suggest("more") is None

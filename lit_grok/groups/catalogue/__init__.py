@@ -14,6 +14,7 @@ from lit_grok.groups.arrays import frozen
 from lit_grok.groups.group import Group
 from lit_grok.groups.isomorphism import find_isomorphism, fingerprint
 from lit_grok.groups.permutations import table_from_columns
+from lit_grok.wording import counted
 
 LAST_ORDER = 255
 PATH = Path(__file__).with_name("small_groups.npz")
@@ -34,8 +35,7 @@ def small_group_table(order: int, number: int) -> Int[np.ndarray, "a b"]:
     if not 1 <= number <= count:
         last = f" to {small_group_name(order, count)}" * (count > 1)
         raise InputError(
-            f"order {order} has {count:,} group{'s' * (count > 1)}: "
-            f"{small_group_name(order, 1)}{last}"
+            f"order {order} has {counted(count, 'group')}: {small_group_name(order, 1)}{last}"
         )
     return table_from_columns(_stored("columns", order)[number - 1])
 

@@ -3,7 +3,7 @@
 No operation mixes two runs, so a NaN in one stays there. On CUDA the step is one replayed graph.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import cast
 
@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from lit_grok.errors import RunError
 from lit_grok.models import GroupModel
 from lit_grok.training.evaluation import Scores
 from lit_grok.training.losses import measured
@@ -18,28 +19,60 @@ from lit_grok.training.module import GrokModule
 from lit_grok.training.schedules import Scaled
 
 MOST_EPOCHS = 100  # in one `advance`
+MOST_ERROR = 0.01  # of a gradient. A ReLU that rounds to its other side moves one by about 0.001
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class PackStep:
-    """Trains copies of `modules`, whose configs `can_pack` and whose Trainers have optimisers.
-
-    It hands its results back, and never reads the modules again: one that changes must leave.
-    """
+class _Stack:
+    """The modules' models and training pairs, as one function of their stacked weights."""
 
     def __init__(self, modules: Sequence[GrokModule], device: str) -> None:
         self.modules, model = modules, cast(GroupModel, modules[0].model)
         self._compute = torch.vmap(partial(model.compute, activation=model.activation))
         self._loss = modules[0].loss
         self._shapes = {name: weight.shape for name, weight in model.named_parameters()}
+        self._train = _stacked([module.data.train_pairs for module in modules], device)
 
-        def stack(rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
-            return [torch.stack(column).to(device) for column in zip(*rows, strict=True)]
+    def gradients(self, flat: Float[Tensor, "run weight"]) -> Float[Tensor, "run weight"]:
+        weights, (a, b, labels) = flat.detach().requires_grad_(), self._train
+        with torch.enable_grad():
+            logits = self._compute(self.named(weights), a, b).logits
+            losses = self._loss(logits.flatten(0, 1), labels.flatten()).view_as(labels)
+            return torch.autograd.grad(losses.mean(1).sum(), weights)[0]
 
-        self._train = stack([module.data.train_pairs for module in modules])
-        self._all = stack([module.data.all_pairs for module in modules])
-        flat = [[torch.cat([x.flatten() for x in row]) for row in _state(m)] for m in modules]
-        self._state = torch.stack(stack(flat))  # weights and the two moments
+    def named(self, flat: Float[Tensor, "*run weight"]) -> dict[str, Tensor]:
+        """Views of flat weights, by name."""
+        parts = flat.split([shape.numel() for shape in self._shapes.values()], dim=-1)
+        shaped = zip(self._shapes.items(), parts, strict=True)
+        return {name: part.unflatten(-1, shape) for (name, shape), part in shaped}
+
+
+def check_gradients(modules: Sequence[GrokModule], device: str) -> None:
+    """Raises unless the pack's, on the device, are those of each module alone on the CPU."""
+    stack = _Stack(modules, device)
+    (weights,) = _stacked([[_flat(module.parameters())] for module in modules], device)
+    for module, row in zip(modules, stack.gradients(weights).cpu(), strict=True):
+        module.engine().backward(module.data.train_pairs)
+        wanted = {name: cast(Tensor, w.grad) for name, w in module.model.named_parameters()}
+        if not (whole := _flat(wanted.values()).norm()).isfinite():
+            continue  # it diverges on any device
+        for name, found in stack.named(row).items():
+            error = (found - wanted[name]).norm() / (wanted[name].norm() + 1e-3 * whole + 1e-30)
+            if not error <= MOST_ERROR:
+                raise RunError(f"its gradient of {name} is {error:.1%} away from the CPU's")
+
+
+class PackStep(_Stack):
+    """Trains copies of `modules`, whose configs `can_pack` and whose Trainers have optimisers.
+
+    It hands its results back, and never reads the modules again: one that changes must leave.
+    """
+
+    def __init__(self, modules: Sequence[GrokModule], device: str) -> None:
+        super().__init__(modules, device)
+        self._all = _stacked([module.data.all_pairs for module in modules], device)
+        flat = [[*map(_flat, _state(module))] for module in modules]
+        self._state = torch.stack(_stacked(flat, device))  # weights and the two moments
         groups = [module.trainer.optimizers[0].param_groups[0] for module in modules]
         rows = [
             [*group["betas"], group["weight_decay"], group["eps"], module.epoch]
@@ -80,22 +113,9 @@ class PackStep:
             scores.append(Scores(train, test, guesses))
         return scores
 
-    def gradients(self) -> Float[Tensor, "run weight"]:
-        weights, (a, b, labels) = self._state[0].detach().requires_grad_(), self._train
-        with torch.enable_grad():
-            logits = self._compute(self.named(weights), a, b).logits
-            losses = self._loss(logits.flatten(0, 1), labels.flatten()).view_as(labels)
-            return torch.autograd.grad(losses.mean(1).sum(), weights)[0]
-
-    def named(self, flat: Float[Tensor, "*run weight"]) -> dict[str, Tensor]:
-        """Views of flat weights, by name."""
-        parts = flat.split([shape.numel() for shape in self._shapes.values()], dim=-1)
-        shaped = zip(self._shapes.items(), parts, strict=True)
-        return {name: part.unflatten(-1, shape) for (name, shape), part in shaped}
-
     def _eager_step(self) -> None:
         """torch's AdamW, with settings and a step count for each run."""
-        gradient = self.gradients()
+        gradient = self.gradients(self._state[0])
         weights, mean, square = self._state
         beta1, beta2, decay, eps, step = self._settings
         lr = self._rates.index_select(0, self._cursor)[0]
@@ -121,6 +141,14 @@ class PackStep:
         self._state.copy_(state)  # take the warm-up steps back
         self._settings.copy_(settings)
         return graph.replay
+
+
+def _stacked(rows: Sequence[Sequence[Tensor]], device: str) -> list[Tensor]:
+    return [torch.stack(column).to(device) for column in zip(*rows, strict=True)]
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
 
 
 def _state(module: GrokModule) -> list[list[Tensor]]:

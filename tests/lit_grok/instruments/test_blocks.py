@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from lit_grok import GrokModule, RunConfig
 from lit_grok.groups import load_group
-from lit_grok.instruments.ablation import excluded, restricted, without_blocks
+from lit_grok.instruments.ablation import excluded, pairs_to_ablate, restricted, without_blocks
 from lit_grok.instruments.energy import energy
 from lit_grok.instruments.forward import all_pairs, score
 from lit_grok.instruments.rank import block_ranks
@@ -174,3 +175,12 @@ def test_blocks_that_stand_in_for_one_another_are_used_until_they_solve_the_task
     assert restricted(group, weights, None, sets.kept).accuracy == pytest.approx(0.2)
     assert (sets.kept, len(sets.used)) == (group.blocks[:1], 2)
     assert restricted(group, weights, None, sets.used).accuracy == 1
+
+
+def test_ablation_of_a_group_with_many_blocks_takes_a_fixed_sample_of_the_held_out_pairs():
+    for name, count in (("C113", 7661), ("S6", 311040), ("C1024", 32768)):
+        group = load_group(name)
+        split = GrokModule(RunConfig(group=name, model="mlp"), group).split
+        pairs = pairs_to_ablate(group, split)
+        assert len(pairs.unique()) == count and torch.isin(pairs, split.test).all()
+        assert torch.equal(pairs, pairs_to_ablate(group, split))

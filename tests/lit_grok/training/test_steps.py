@@ -209,7 +209,7 @@ def test_a_loss_is_right_however_small(engine, margin):
 def test_a_pack_gives_each_run_its_own_gradients_and_settings(shape, device):
     modules = [make(**shape), make(**shape, seed=1, lr=3e-3, weight_decay=0.1, beta2=0.9)]
     step = PackStep(modules, device)
-    results = zip(modules, step.gradients().cpu(), step.evaluate(), strict=True)
+    results = zip(modules, step.gradients(step._state[0]).cpu(), step.evaluate(), strict=True)
     for module, gradients, scores in results:
         assert_gradients(module, step.named(gradients))
         assert_evaluation(module, scores)

@@ -6,12 +6,11 @@ operands are already small and padded, so one block of registers, looped over, d
 
 from typing import Any
 
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel, zeros
+from lit_grok.training.engines.kernels.jit import FEATURES, LANES, Array, kernel, zeros
 from lit_grok.training.engines.kernels.simd import (
     VECTOR,
     emit_address,
@@ -21,12 +20,10 @@ from lit_grok.training.engines.kernels.simd import (
     emit_store,
 )
 
-_FEATURES = config.CPU_FEATURES or get_host_cpu_features()
-
 # A block of sums, ROWS by VECTORS, fills three quarters of the registers: 12 of AVX2's 16, and 24
 # of AVX-512's or NEON's 32. DEPTH rows of the right operand stay in the first-level cache.
 ROWS = 6
-VECTORS, DEPTH = (4, 128) if "+avx512f" in _FEATURES else (1, 256)
+VECTORS, DEPTH = (4, 128) if "+avx512f" in FEATURES else (1, 256)
 
 
 @intrinsic

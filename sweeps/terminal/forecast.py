@@ -1,0 +1,75 @@
+"""How long runs have left: at most, and likely once runs of their setting have grokked."""
+
+import statistics
+from collections.abc import Hashable, Sequence
+
+from lit_grok.config import BUDGET, RunConfig
+from lit_grok.wording import duration
+from sweeps.planning.cost import epoch_seconds
+from sweeps.planning.job import Job, Update
+from sweeps.planning.plan import Plan
+
+ENDED = ("grokked", "not_grokked", "diverged", "failed")
+_UNSHARED = {"group", "seed", "split_seed", *RunConfig.marked(BUDGET)}
+
+
+class Forecast:
+    """A run is likely to grok when those like it did that had not yet at its epoch.
+
+    Those are its group's finished runs at its setting, or else any of its order's.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._jobs: dict[str, tuple[Job, float, Sequence[Hashable]]] = {}
+        self._grok_epochs: dict[Hashable, list[int | None]] = {}
+        self._pace: float | None = None  # measured speed over expected speed
+        for job in filter(plan.is_done, plan.jobs) if plan.remaining else ():
+            self.add(job)
+            self.hear(Update.of(job, plan.stored[job.name]))
+
+    def add(self, job: Job) -> None:
+        setting = tuple(job.config.model_dump(exclude=_UNSHARED).values())
+        kinds = [(setting, job.group.digest), (setting, job.group.order)]
+        self._jobs[job.name] = job, epoch_seconds(job), [*map(hash, kinds)]
+
+    def hear(self, update: Update) -> None:
+        _, cost, kinds = self._jobs[update.run]
+        if update.epochs_per_second:
+            pace = update.epochs_per_second * cost
+            self._pace = pace if self._pace is None else 0.8 * self._pace + 0.2 * pace
+        for kind in kinds if update.state in ("grokked", "not_grokked") else ():
+            self._grok_epochs.setdefault(kind, []).append(update.grok_epoch)
+
+    def seconds_at_most(self, update: Update) -> float:
+        config = self._jobs[update.run][0].config
+        return self._seconds(update, config.target(update.epoch, update.grok_epoch))
+
+    def left(self, updates: Sequence[Update], at_once: int, to_come: int, start: float = 0) -> str:
+        """`to_come` runs of a search are not chosen yet, and are taken to be like the others."""
+        ends: dict[Hashable, float] = {}
+
+        def likely(update: Update) -> float:
+            job, _, kinds = self._jobs[update.run]
+            kind = next((kind for kind in kinds if kind in self._grok_epochs), None)
+            if kind is None or update.grok_epoch is not None:
+                return self.seconds_at_most(update)
+            config, epoch = job.config, update.epoch
+            if (case := (kind, epoch, config.budget, config.settle)) not in ends:
+                later = [x for x in self._grok_epochs[kind][-200:] if x is None or x > epoch]
+                ends[case] = statistics.fmean(config.target(epoch, x) for x in later or [None])
+            return self._seconds(update, ends[case])
+
+        going = [update for update in updates if update.state not in ENDED]
+        fresh = [Update(update.run, "waiting") for update in updates] if to_come else []
+        totals = []
+        for seconds in (self.seconds_at_most, likely):
+            each = [
+                *map(seconds, going),
+                *[statistics.fmean([*map(seconds, fresh)] or [0])] * to_come,
+            ]
+            totals.append(start + max([*each, sum(each) / at_once]))
+        most, probable = map(duration, totals)
+        return f"up to {most}" if probable == most else f"likely {probable}, up to {most}"
+
+    def _seconds(self, update: Update, end: float) -> float:
+        return max(0, end - update.epoch) * self._jobs[update.run][1] / (self._pace or 1.0)

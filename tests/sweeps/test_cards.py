@@ -1,0 +1,155 @@
+"""Which cards are taken, and that work on the CPU leaves them alone. The cards are simulated."""
+
+import os
+import subprocess
+from contextlib import nullcontext
+
+import pytest
+import torch
+from support.lab import TINY, analyze, only_run, record, sweep
+from support.processes import command
+from torch.overrides import TorchFunctionMode
+
+import sweeps.planning.hardware
+from lit_grok import GrokModule, RunConfig
+from lit_grok.errors import RunError
+from lit_grok.training.engines.pack import check_gradients
+from sweeps import train
+from sweeps.planning.cards import Card, showing_only
+from sweeps.planning.hardware import Hardware
+from sweeps.planning.job import Settings
+from sweeps.planning.plan import make_plan
+from sweeps.planning.space import Space
+from sweeps.planning.trials import allocate
+
+GB = 10**9
+TORCH = """
+import os
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+CARDS = os.environ["CARDS"].split()
+
+def ones(*shape, device):
+    if CARDS[int(device[5:])] == "old":
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+    return MagicMock()
+
+cuda = SimpleNamespace(
+    is_available=lambda: CARDS != ["crash"] or os._exit(9),
+    device_count=lambda: len(CARDS),
+    get_arch_list=lambda: ["sm_80", "sm_90"],
+    get_device_properties=lambda i: SimpleNamespace(name=CARDS[i], major=6, minor=1, uuid=i),
+    mem_get_info=lambda i: (10**6 if CARDS[i] == "full" else 10**10, 8 * 10**10),
+)
+"""
+
+
+@pytest.fixture
+def dry_run(tmp_path):
+    """The real command, on a machine whose torch has the cards that are named."""
+    (tmp_path / "torch.py").write_text(TORCH)
+    (tmp_path / "torch-2.13.0.dist-info").mkdir()
+    (tmp_path / "torch-2.13.0.dist-info/METADATA").write_text("Name: torch\nVersion: 2.13.0\n")
+
+    def run(cards, device):
+        env = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+        env |= {"PYTHONPATH": str(tmp_path), "CARDS": cards}
+        words = command("out", flags=["--dry-run", "--device", device])
+        done = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("card", "reason"),
+    [
+        ("old", "it is sm_61, and this torch has code for sm_80, sm_90"),
+        ("full", "has 1.0 MB free, and a run needs"),
+        ("crash", "could not be started (status 9)"),
+    ],
+)
+def test_auto_says_why_it_takes_the_cpu_and_cuda_stops(card, reason, dry_run):
+    status, listed, told = dry_run(card, "auto")
+    assert status == 0 and "kernel engine" in listed
+    assert reason in told and "training on the CPU" in told
+    status, _, told = dry_run(card, "cuda")
+    assert status == 2 and reason in told
+
+
+def test_a_card_that_will_do_is_taken_and_the_other_left_out(dry_run, monkeypatch):
+    status, listed, told = dry_run("old good", "auto")
+    assert status == 0 and "pack engine" in listed
+    assert "GPU 0 (old)" in told and "it is left out" in told and "GPU 1" not in told
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-ab,2")
+    assert showing_only((Card(1, ""), Card(2, ""))) == {"CUDA_VISIBLE_DEVICES": "GPU-ab,2"}
+    assert showing_only(()) == {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.mark.parametrize(("is_exclusive", "at_once", "share"), [(False, 8, 0.25), (True, 2, 1)])
+def test_a_card_in_exclusive_mode_gets_one_process(is_exclusive, at_once, share, tmp_path):
+    cards = tuple(Card(number, "", 80 * GB, is_exclusive) for number in range(2))
+    jobs, settings = (
+        make_plan(Space.load("pair"), tmp_path).jobs,
+        Settings(tmp_path, (), "cuda", True),
+    )
+    found = allocate(jobs, Hardware(16, cards=cards), None, settings)
+    assert (found.at_once, found.card_share) == (at_once, share)
+
+
+class Miscomputing(TorchFunctionMode):
+    """Stands for a card on which what arrives is off by a factor."""
+
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.to and args[1:] == ("cuda",):
+            return args[0] * self.factor if args[0].is_floating_point() else args[0]
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("keys", [{}, {"model": "mlp2"}, {"n_layers": 2, "bias": True}])
+def test_the_check_passes_a_sound_card_and_no_other(keys):
+    modules = [GrokModule(RunConfig(group="D12", seed=seed, **keys)) for seed in range(2)]
+    with Miscomputing(1.0):
+        check_gradients(modules, "cuda")
+    for factor in (1.03, torch.nan):
+        with Miscomputing(factor), pytest.raises(RunError, match="away from the CPU's"):
+            check_gradients(modules, "cuda")
+
+
+def test_a_card_that_fails_the_check_trains_nothing(tiny_sweep, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sweeps.planning.hardware, "find_cards", lambda: [Card(0, "bad", 80 * GB)])
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    with Miscomputing(1.5):
+        assert sweep(tmp_path, *TINY, flags=["--device", "cuda"]) == 1
+        assert "--device cuda: the GPU failed its check" in capsys.readouterr().err
+        assert not list(tmp_path.glob("*/"))
+        assert sweep(tmp_path, *TINY, flags=["--device", "auto"]) == 0
+    assert "away from the CPU's; training on the CPU" in capsys.readouterr().err
+    assert (
+        record(tmp_path) == record(tiny_sweep) and only_run(tmp_path).manifest().engine == "kernel"
+    )
+
+
+def test_work_on_the_cpu_never_opens_a_context(tmp_path, monkeypatch):
+    def opened(*args, **kwargs):
+        raise AssertionError("a CUDA context was opened")
+
+    monkeypatch.setattr(torch._C, "_accelerator_getAccelerator", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", opened)
+    for name, value in {"is_available": True, "is_initialized": False, "device_count": 1}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", opened)
+    with pytest.raises(AssertionError, match="context"):  # as torch's own step does
+        torch.optim.AdamW([torch.ones(1, requires_grad=True)]).step()
+
+    for optimizer in ("adamw", "muon"):
+        run = train(out=tmp_path, group="D6", epochs=50, optimizer=optimizer, device="cpu")
+    assert len(run.trace("energy")) > 1
+    assert analyze("replay", run.path, "--callback", "fit", "--workers", "1") == 0
+    assert analyze("inspect", run.path) == 0
+    assert torch.cuda.is_available()

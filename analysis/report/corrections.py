@@ -7,7 +7,7 @@ from analysis.stats.multiple import holm
 from lit_grok.instruments.result import Json
 
 
-def correct(settings: Sequence[Json]) -> None:
+def correct(settings: Sequence[Json], least_data: Sequence[Json]) -> None:
     """Gives each estimate that has a `p` its `p_corrected`, and its family's number of `tests`."""
     pairs = [pair for setting in settings for pair in setting["comparisons"]]
     families = [
@@ -16,7 +16,8 @@ def correct(settings: Sequence[Json]) -> None:
     ]
     families.append([pair["measures"] for pair in pairs])
     families.append([group["formation"] for setting in settings for group in setting["groups"]])
-    families.append([setting["correlations"] for setting in settings])
+    orders = [entry for setting in settings for entry in setting["by_order"]]
+    families += [[one["correlations"] for one in some] for some in (settings, orders, least_data)]
     for family in families:
         tests = [*_tests_in(family)]
         for test, p in zip(tests, holm([test["p"] for test in tests]), strict=True):

@@ -8,11 +8,13 @@ from functools import cache
 from itertools import combinations
 
 from analysis.answers import over_seeds
+from analysis.report.census import by_order
 from analysis.report.comparisons import compare
 from analysis.report.corrections import correct
 from analysis.report.formation import formation
+from analysis.report.least_data import least_data
 from analysis.report.measures import neurons_by_subgroup, probes_by_subgroup, seed_measures
-from analysis.report.ranking import MANY_GROUPS, correlations, ranking
+from analysis.report.ranking import MANY_GROUPS, correlations, difficulties, ranking
 from analysis.report.runs import OUTCOMES, Run, message
 from analysis.report.summary import summary
 from analysis.report.swept import sortable, swept
@@ -46,17 +48,18 @@ def findings(
     found = [_setting(members, rows, group) for members in settings.values()]
     found.sort(key=lambda s: (-len(s["runs"]), *map(sortable, s["config"].values())))
     _add_titles(found)
-    correct(found)
-    searches = over_seeds(answers)
+    searches, least = over_seeds(answers), least_data(answers, group)
+    correct(found, least)
     return {
         "analysis_commit": provenance().revision,
         "training_commits": sorted({run.manifest.training_revision for run in runs}),
         "level": LEVEL,
         "min_seeds": MIN_SEEDS,
         "bootstrap": {"resamples": RESAMPLES, "seed": BOOTSTRAP_SEED},
-        "summary": summary(found, [*rows.values()], searches),
+        "summary": summary(found, [*rows.values()], searches, least),
         "answers": [answer.model_dump() for answer in answers],
         "searches": searches,
+        "least_data": least,
         "swept": swept([run for run in runs if not run.imported]),
         "settings": found,
         "runs": list(rows.values()),
@@ -122,7 +125,8 @@ def _setting(
         "median_grok_epoch": asdict(median([run.observation for run in runs if run.observation])),
         "groups": listed,
         "ranking": ranking(listed) if is_many else None,
-        "correlations": correlations(listed) if is_many else [],
+        "correlations": correlations(listed, difficulties(listed)) if is_many else [],
+        "by_order": by_order(listed, comparisons, rows) if is_many else [],
         "comparisons": comparisons,
     }
 

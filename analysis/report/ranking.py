@@ -1,10 +1,10 @@
 """Many groups at one setting: their order of difficulty, and which invariants follow it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from analysis.stats.correlation import spearman
+from analysis.stats.correlation import lead, spearman
 from lit_grok.instruments.result import Json
 
 MANY_GROUPS = 9  # from here on groups are ranked, and only twins are compared in pairs
@@ -42,13 +42,17 @@ def ranking(groups: Sequence[Json]) -> list[str]:
     return sorted(known, key=known.__getitem__)
 
 
-def correlations(groups: Sequence[Json]) -> list[Json]:
-    """Strongest first. An invariant that does not vary is left out."""
-    known, rows = difficulties(groups), []
+def correlations(groups: Sequence[Json], known: Mapping[str, float]) -> list[Json]:
+    """With each group's `known` difficulty, strongest first. What does not vary is left out."""
     ranked = [group for group in groups if group["group"] in known and group["invariants"]]
-    for name in INVARIANTS:
-        values = [group["invariants"][name] for group in ranked]
-        if len(set(values)) > 1:
-            found = spearman(values, [known[group["group"]] for group in ranked])
-            rows.append({"invariant": name, "spearman": asdict(found)})
-    return sorted(rows, key=lambda row: -abs(row["spearman"]["value"] or 0))
+    difficulty = [known[group["group"]] for group in ranked]
+    columns = {name: [group["invariants"][name] for group in ranked] for name in INVARIANTS}
+    found = {name: spearman(x, difficulty) for name, x in columns.items() if len(set(x)) > 1}
+    names = sorted(found, key=lambda name: -abs(found[name].value or 0))
+    behind = {
+        name: asdict(lead(columns[names[0]], columns[name], difficulty)) for name in names[1:]
+    }
+    return [
+        {"invariant": name, "spearman": asdict(found[name]), "behind_best": behind.get(name)}
+        for name in names
+    ]

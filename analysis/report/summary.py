@@ -12,8 +12,15 @@ MOST_PAIRS = 3
 MOST_SEARCHES = 4
 
 
-def summary(settings: Sequence[Json], runs: Sequence[Json], searches: Sequence[Json]) -> list[str]:
+def summary(
+    settings: Sequence[Json],
+    runs: Sequence[Json],
+    searches: Sequence[Json],
+    least_data: Sequence[Json],
+) -> list[str]:
     sentences = [_outcomes(runs)]
+    if least_data:
+        return sentences + [text for entry in least_data for text in _best(entry, "the least data")]
     if searches:  # their runs were chosen by their outcomes, so no setting is a fair sample
         sentences += [f"{entry['title']} {entry['sentence']}" for entry in searches[:MOST_SEARCHES]]
         left = len(searches) - MOST_SEARCHES
@@ -127,14 +134,20 @@ def _range(setting: Json) -> Iterator[str]:
 
 def _many(setting: Json) -> Iterator[str]:
     yield from _range(setting)
-    for row in setting["correlations"][:1]:
+    for entry in setting["by_order"] or [setting]:
+        yield from _best(entry, "difficulty")
+
+
+def _best(entry: Json, what: str) -> Iterator[str]:
+    for row in entry["correlations"][:1]:
         found, name = row["spearman"], INVARIANTS[row["invariant"]]
         if found["value"] is None:
             return
         verdict = "" if found.get("p_corrected", 1) < ALPHA else " That could be chance."
+        order = f" of order {entry['order']}" if "order" in entry else ""
         yield (
-            f"Over {found['n']} groups, the invariant that best follows difficulty is the {name}, "
-            f"with a rank correlation of {found['value']:.2f} "
+            f"Over {found['n']} groups{order}, the invariant that best follows {what} is the "
+            f"{name}, with a rank correlation of {found['value']:.2f} "
             f"[{found['low']:.2f}, {found['high']:.2f}].{verdict}"
         )
 

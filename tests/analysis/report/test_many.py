@@ -2,12 +2,17 @@
 
 import math
 
+import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
-from analysis.stats.correlation import spearman
+from analysis.report.census import _blocks
+from analysis.report.least_data import least_data
+from analysis.stats.correlation import ceiling, lead, spearman
 from analysis.stats.multiple import holm
 from lit_grok.groups import Group, load_group
 from lit_grok.groups.invariants import invariants
+from lit_grok.runs.answers import Answer
 from lit_grok.runs.snapshot import Snapshot
 
 NAMES = ("C8", "D4", "Q8", "S3", "D6", "Dic3", "A4", "S4", "D5", "Heis3", "C2^3")
@@ -52,6 +57,77 @@ def test_many_groups_are_ranked_and_only_twins_are_compared(made_up, tmp_path, r
     assert (best["invariant"], best["spearman"]["n"]) == ("mean_real_dim", 11)
     assert best["spearman"]["value"] > 0.98
     assert "best follows difficulty is the mean real dimension" in found["summary"][-1]
+
+
+def test_the_ceiling_is_what_the_true_difficulty_would_score():
+    rng = np.random.default_rng(0)
+    truth, other = rng.normal(size=(2, 400))
+    seeds = truth + rng.normal(size=(3, 400))
+    found = ceiling(seeds.tolist())
+    assert found.low < spearmanr(truth, seeds.mean(0)).statistic < found.high < 0.92
+    assert ceiling(seeds[:1].tolist()).value is None
+    assert lead(-truth, other, seeds[0]).low > 0.5
+    assert lead(seeds[1], seeds[2], truth).low < 0 < lead(seeds[1], seeds[2], truth).high
+
+
+SIXTEEN = [f"SmallGroup(16,{number})" for number in (3, 4, 6, 7, 8, 9, 11, 12, 13)]
+
+
+def test_a_census_keeps_orders_apart_and_finds_the_twins_that_break_the_rule(
+    made_up, tmp_path, report
+):
+    for name in (*SIXTEEN, "S3", "Heis3"):
+        group = load_group(name)
+        grok = 40 * round(4 * invariants(group).mean_real_dim)
+        grok = 60 if name == "SmallGroup(16,12)" else grok  # C2×Q8, the twin of C2×D4
+        for seed in range(2):
+            folder = made_up(tmp_path, group, seed, grok=grok + 10 * seed, last=1000, epochs=1000)
+            Snapshot({}, 0, folder.manifest().config, group, seed).save(folder.checkpoint_path)
+    _, found = report(tmp_path, only="none")
+    (entry,) = found["settings"][0]["by_order"]
+    assert (entry["order"], entry["groups"], entry["ceiling"]["value"]) == (16, 9, pytest.approx(1))
+    twins = entry["twins"]  # by GAP: 3 and 4, 7 and 9, 11 and 12
+    assert (twins["larger_is_slower"], twins["larger_is_sooner"]) == (2, 1)
+    assert (twins["unequal"]["apart"], twins["unequal"]["by_chance"]) == (3, pytest.approx(1))
+    assert [[one["group"] for one in two] for two in twins["exceptions"]] == [
+        ["SmallGroup(16,12)", "SmallGroup(16,11)"]
+    ]
+    assert "Over 9 groups of order 16" in found["summary"][-1]
+    assert "Among the 9 groups of order 16" in (tmp_path / "report.html").read_text()
+
+
+def test_a_census_counts_each_group_once_in_what_it_says_of_blocks():
+    def run(kernel, excess, *rises):
+        blocks = [
+            {"irrep_dim": d, "kind": kind, "contrast": {"epoch": at}, "half_rise": {"epoch": None}}
+            for d, kind, at in rises
+        ]
+        measures = {"faithfulness_kernel_order": kernel, "faithfulness_excess_real_dim": excess}
+        return {"outcome": "grokked", "measures": measures, "rises": blocks}
+
+    mixed = run(1, 2, (1, "real", 10), (2, "real", 90), (2, "quaternionic", 50))
+    found = _blocks([[run(1, 0), run(2, 0), run(1, 0), run(1, 0)], [mixed]])
+    assert (found["faithful"]["value"], found["cheapest"]["value"]) == (0.875, 0.375)
+    later = found["larger_later"]
+    assert [later["contrast"][name]["value"] for name in ("all", "from_2")] == [2 / 3, 0]
+    assert later["half_rise"]["all"]["n"] == 0
+
+
+def test_thresholds_over_many_groups_are_set_against_the_invariants():
+    groups = {name: load_group(name) for name in SIXTEEN}
+    same = {"id": "", "kind": "threshold", "arm": "", "keys": ["train_frac"], "trials": []}
+    answers = [
+        Answer(**same, point={"group": name, "seed": 0}, finished=True, groks_at=least)
+        for name, group in groups.items()
+        for dim in [invariants(group).mean_real_dim]
+        for least in [dim / 4 if dim < 2.7 else None]
+    ]
+    (entry,) = least_data(answers, groups.get)
+    best = entry["correlations"][0]
+    assert best["invariant"] == "mean_real_dim" and best["spearman"]["value"] > 0.98
+    assert entry["groups"][-1]["groks_at"] is None
+    assert entry["groups"][0]["tian"] == pytest.approx(2.75 * math.log(16) / 16)
+    assert least_data(answers[:8], groups.get) == []
 
 
 def test_the_outcome_along_each_swept_key_and_over_two(made_up, tmp_path, report):

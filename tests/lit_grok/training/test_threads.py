@@ -8,6 +8,7 @@ import torch
 
 from lit_grok import GrokModule, RunConfig
 from lit_grok.threads import KERNEL_THREADS, denormals_flushed, is_flushing_denormals
+from lit_grok.training.engines.kernels import transformer
 from lit_grok.training.engines.kernels.team import Pace, Team
 
 
@@ -21,7 +22,8 @@ def threads(monkeypatch):
     [{"d_model": 64, "d_mlp": 96}, {"d_model": 12, "n_heads": 3}, {"model": "mlp2"}],
     ids=["folded", "unfolded", "mlp2"],
 )
-def test_any_number_of_threads_gives_the_bits_of_one(shape, threads):
+def test_any_number_of_threads_gives_the_bits_of_one(shape, threads, monkeypatch):
+    monkeypatch.setattr(transformer, "WORTH_SHARING", 0)
     module = GrokModule(RunConfig(group="D31", train_frac=0.7, **shape))
     step = module.engine().step
 

@@ -85,11 +85,14 @@ matmul.disable_compile()
 
 
 class Products:
-    """`a @ b` for any float32 matrices, in buffers that are allocated once for each name."""
+    """`a @ b` for any float32 matrices, in buffers that are allocated once for each name.
+
+    Threads may work at once under different names.
+    """
 
     def __init__(self) -> None:
         self._results: dict[str, Array] = {}
-        self._operands: dict[tuple[int, ...], Array] = {}
+        self._operands: dict[str, Array] = {}
 
     def __call__(self, name: str, a: Array, b: Array, out: Array | None = None) -> Array:
         """The result is valid until `name` is used again. `out` must come from `zeros`."""
@@ -99,9 +102,9 @@ class Products:
                 self._results[name] = zeros(len(a), width)
             out = self._results[name]
         if width % LANES or b.strides[1] != b.itemsize:
-            if b.shape not in self._operands:
-                self._operands[b.shape] = zeros(*b.shape)
-            self._operands[b.shape][:, :width] = b
-            b = self._operands[b.shape]
+            if name not in self._operands:
+                self._operands[name] = zeros(*b.shape)
+            self._operands[name][:, :width] = b
+            b = self._operands[name]
         matmul(out, a, b, False)
         return out[:, :width]

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -93,3 +94,20 @@ class Team:
                 helper.result()
         if timed_work and (allowed := min(MOST_THREADS, KERNEL_THREADS.get())) > 1:
             self._pace.note(time.perf_counter() - start, timed_work, allowed)
+
+    def share(self, *tasks: Callable[[], Any], alone: bool = False) -> list[Any]:
+        """The results of tasks that do not depend on one another. Each thread takes the next."""
+        if alone or self.size == 1:
+            return [task() for task in tasks]
+        waiting, results = deque(enumerate(tasks)), [None] * len(tasks)
+
+        def take(_: int) -> None:
+            while True:
+                try:
+                    index, task = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = task()
+
+        self.run(take)
+        return results

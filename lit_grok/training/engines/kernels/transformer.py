@@ -5,6 +5,8 @@ token alone. Each head's value is pushed through W_O and W_in once a token. Soft
 and its weights sum to 1, so tokens are taken relative to `=`, whose own part is a constant.
 """
 
+from functools import partial
+
 import numpy as np
 
 from lit_grok.models import GroupModel
@@ -13,6 +15,8 @@ from lit_grok.training.engines.kernels import transformer_kernel
 from lit_grok.training.engines.kernels.jit import Array, pad, zeros
 from lit_grok.training.engines.kernels.tiles import TILE, Pairs, TiledStep
 from lit_grok.training.engines.kernels.transformer_kernel import Tables, Tile, Transposes
+
+WORTH_SHARING = 5e6  # multiply-adds in the table of rows; fewer take less than waking a thread
 
 
 class TransformerStep(TiledStep):
@@ -42,6 +46,9 @@ class TransformerStep(TiledStep):
         self._back = Transposes(zeros(residual, neurons), zeros(n, residual))
         self._lift = zeros(self.d, columns)  # from the stream after attention to a pair's row
         self._lift[:, self._residual] = np.eye(self.d, self.r)
+        self._parts = [slice(at, at + self.d_head) for at in range(0, self.d, self.d_head)]
+        self._is_small = 2 * n * self.d * columns < WORTH_SHARING
+        self._lifted_o, self._d_lifted_o = (zeros(self.d, columns) for _ in range(2))
 
     def _prepare(self, w: dict[str, Array]) -> None:
         n, t, product = self.n, self._tables, self._product
@@ -52,21 +59,25 @@ class TransformerStep(TiledStep):
         self._key = np.einsum("hde,he->hd", w["W_K"], self._query)
         product("scores", self._tokens[:-1], self._key.T, t.scores)
 
-        out = w["W_out"]
+        self._values = product("values", self._tokens, np.concatenate(w["W_V"], axis=1))
         self._lift[:, : self.m] = w["W_in"]
         if self.folded:
-            out = product("out", out, w["W_U"])
             self._lift[:, self._residual] = w["W_U"]
-        else:
-            t.unembed[: self.d, :n] = w["W_U"]
-            self._back.unembed[:, : self.d] = w["W_U"].T
-        t.out[: self.m, : self.r] = out
-        self._back.out[: self.r, : self.m] = out.T
 
-        self._values = product("values", self._tokens, np.concatenate(w["W_V"], axis=1))
-        self._lifted_o = product("lifted_o", w["W_O"].reshape(self.d, self.d), self._lift)
-        for h, part in enumerate(self._head_parts()):
+        def outputs() -> None:
+            out = product("out", w["W_out"], w["W_U"]) if self.folded else w["W_out"]
+            t.out[: self.m, : self.r] = out
+            self._back.out[: self.r, : self.m] = out.T
+            if not self.folded:
+                t.unembed[: self.d, :n] = w["W_U"]
+                self._back.unembed[:, : self.d] = w["W_U"].T
+
+        def head(h: int, part: slice) -> None:
+            product("lifted_o", w["W_O"][h], self._lift, self._lifted_o[part])
             product("rows", self._values[:, part], self._lifted_o[part], t.rows[:, h])
+
+        heads = (partial(head, *each) for each in enumerate(self._parts))
+        self._team.share(outputs, *heads, alone=self._is_small)
         t.constant[:] = product("constant", equals[None], self._lift)[0] + t.rows[-1].sum(0)
 
     def _new_tile(self) -> Tile:
@@ -82,28 +93,34 @@ class TransformerStep(TiledStep):
         equals = self._tokens[-1]
 
         d.rows[-1] = d.constant
-        parts = list(enumerate(self._head_parts()))
-        d_values = np.hstack(
-            [product(f"d_values{h}", d.rows[:, h], self._lifted_o[part].T) for h, part in parts]
-        )
-        d_lifted_o = np.vstack(
-            [product(f"d_lifted_o{h}", self._values[:, part].T, d.rows[:, h]) for h, part in parts]
-        )
-        d_lift = product("d_lift", w["W_O"].reshape(self.d, self.d).T, d_lifted_o)
-        d_lift += np.outer(equals, d.constant)
+        d_out, d_lifted_o = d.out[: self.m, : self.r], self._d_lifted_o
 
-        d_out = d.out[: self.m, : self.r]
+        def outputs() -> tuple[Array, Array]:
+            if not self.folded:
+                return d_out, d.unembed[: self.d, :n]
+            return product("d_out", d_out, w["W_U"].T), product("d_unembed", w["W_out"].T, d_out)
+
+        def head(h: int, part: slice) -> Array:
+            product("d_lifted_o", self._values[:, part].T, d.rows[:, h], d_lifted_o[part])
+            return product(f"d_values{h}", d.rows[:, h], self._lifted_o[part].T)
+
+        heads = (partial(head, *each) for each in enumerate(self._parts))
+        (d_out, d_unembed), *by_head = self._team.share(outputs, *heads, alone=self._is_small)
+        d_values = np.hstack(by_head)
+        d_o, d_lift, d_v, d_tokens = self._team.share(
+            lambda: product("d_o", d_lifted_o, self._lift.T),
+            lambda: product("d_lift", w["W_O"].reshape(self.d, self.d).T, d_lifted_o),
+            lambda: product("d_v", self._tokens.T, d_values),
+            lambda: product("d_tokens", d_values, w["W_V"].transpose(0, 2, 1).reshape(self.d, -1)),
+            alone=self._is_small,
+        )
+        d_lift += np.outer(equals, d.constant)
         if self.folded:
-            d_unembed = d_lift[:, self._residual] + product("d_unembed", w["W_out"].T, d_out)
-            d_out = product("d_out", d_out, w["W_U"].T)
-        else:
-            d_unembed = d.unembed[: self.d, :n]
+            d_unembed = d_lift[:, self._residual] + d_unembed
 
         d_scores = d.scores[:, : self.heads]
         d_key = product("d_key", d_scores.T, self._tokens[:-1])
         d_query = np.einsum("hde,hd->he", w["W_K"], d_key) / self.d_head**0.5
-        d_v = product("d_v", self._tokens.T, d_values)
-        d_tokens = product("d_tokens", d_values, w["W_V"].transpose(0, 2, 1).reshape(self.d, -1))
         d_operands = (d_tokens[:-1] + product("via_key", d_scores, self._key)).reshape(2, n, -1)
         d_positions = d_operands.sum(1)
         d_equals = (
@@ -118,11 +135,8 @@ class TransformerStep(TiledStep):
             "W_Q": equals[:, None] * d_query[:, None],
             "W_K": d_key[:, :, None] * self._query[:, None],
             "W_V": d_v.reshape(self.d, self.heads, -1).transpose(1, 0, 2),
-            "W_O": product("d_o", d_lifted_o, self._lift.T).reshape(w["W_O"].shape),
+            "W_O": d_o.reshape(w["W_O"].shape),
             "W_in": d_lift[:, : self.m],
             "W_out": d_out,
             "W_U": d_unembed,
         }
-
-    def _head_parts(self) -> list[slice]:
-        return [slice(start, start + self.d_head) for start in range(0, self.d, self.d_head)]

@@ -49,7 +49,7 @@ def replay_seconds(run: RunFolder, epochs: list[int], callback: str) -> float:
         path = copy_with(run, epochs, Path(folder))
         for name in callback.split(" then "):
             start = time.process_time()
-            if replay_paths([path], [name]):
+            if replay_paths([path], [name], workers=1):
                 sys.exit(f"{name} failed")
         return time.process_time() - start
 

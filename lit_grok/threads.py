@@ -1,16 +1,50 @@
-"""The state of the processor that a run's bits depend on."""
+"""The threads that work may use, and the state of the processor that its bits depend on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from lit_grok import allowance
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
 _LIMITED = ContextVar("limited", default=False)
-# The most that a kernel may use. Its sums have one order, however many there are.
-KERNEL_THREADS = ContextVar("kernel_threads", default=1)
+# The most threads that a kernel or an instrument may use. Their number never changes a sum's
+# order. Where nobody has set it, training takes one and an instrument takes every core.
+THREADS: ContextVar[int] = ContextVar("threads")
+
+
+@contextmanager
+def threads_at_most(count: int) -> Iterator[None]:
+    token = THREADS.set(count)
+    try:
+        yield
+    finally:
+        THREADS.reset(token)
+
+
+def side_by_side(
+    work: Callable[[Item], Answer],
+    items: Sequence[Item],
+    watch: Callable[[Sequence[Item]], Iterable[Item]] = iter,
+) -> list[Answer]:
+    """`map`, for work that is long and releases the interpreter. `watch` may show its progress."""
+    count = len(items) > 1 and min(len(items), THREADS.get(0) or allowance.cores())
+    with one_thread():
+        if count <= 1:
+            return [work(item) for item in watch(items)]
+        pool = ThreadPoolExecutor(count, "instrument", torch.set_num_threads, (1,))
+        try:
+            return [answer for _, answer in zip(watch(items), pool.map(work, items), strict=True)]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ from lit_grok.command import describe, tell
 from lit_grok.errors import DamagedFile, InputError
 from lit_grok.runs.folder import RunFolder, find_runs
 from lit_grok.runs.provenance import provenance
+from lit_grok.threads import threads_at_most
 
 WORKER_DIED = "it was not finished, because a worker process crashed or was killed"
 
@@ -50,7 +51,8 @@ def replay_paths(paths: Sequence[Path], specs: Sequence[str], workers: int | Non
         with suppress(DamagedFile):  # told below; a newer format is refused here, before any work
             require_model(run.manifest().config)
     sweeps = [path for path in paths if not RunFolder(path).manifest_path.exists()]
-    return replay_runs(runs, watchers, sweeps, workers=min(workers or len(runs), usable_cores()))
+    cores = usable_cores()
+    return replay_runs(runs, watchers, sweeps, workers=min(workers or cores, cores))
 
 
 def replay_runs(
@@ -81,11 +83,11 @@ def replay_runs(
             ready.append(run)
         else:
             tell(f"{run.path} has no snapshot yet")
-    if (workers := min(workers, len(ready))) > 1:
-        _side_by_side(ready, watchers, may_change, workers, hear)
+    if (at_once := min(workers, len(ready))) > 1:
+        _side_by_side(ready, watchers, may_change, at_once, hear)
     else:
         for run, watcher in product(ready, watchers):
-            with _progress() as bar:
+            with _progress() as bar, threads_at_most(workers):
                 advance = partial(_advance, bar, bar.add_task(f"{run.name}: {watcher.label}"))
                 outcome = _attempt(run, watcher, may_change, advance)
             hear(run, outcome)

@@ -17,6 +17,7 @@ import torch
 from analysis.worker import serve
 from lit_grok import allowance
 from lit_grok.command import Terminated
+from lit_grok.threads import THREADS
 
 Answer = TypeVar("Answer")
 
@@ -60,6 +61,7 @@ class _Worker:
         cls.jobs = jobs
         signal.signal(signal.SIGTERM, cls._stop)
         serve(command)
+        THREADS.set(1)
         torch.set_num_threads(1)  # OpenMP would wait for threads that a fork does not have
 
     @classmethod

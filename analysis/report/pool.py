@@ -9,9 +9,15 @@ import joblib
 from analysis.inspecting.command import ProgressLines
 from analysis.worker import serve
 from lit_grok import allowance
+from lit_grok.threads import threads_at_most
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+
+def _with_threads(count: int, work: Callable[[Item], Answer], item: Item) -> Answer:
+    with threads_at_most(count):
+        return work(item)
 
 
 class Pool:
@@ -24,5 +30,6 @@ class Pool:
         workers = max(1, min(self._workers, len(items)))
         start = {"initializer": serve, "initargs": (os.getpid(),)}
         with joblib.Parallel(workers, return_as="generator", max_nbytes=None, **start) as parallel:
-            answers = parallel(joblib.delayed(work)(item) for item in items)
+            task, threads = joblib.delayed(_with_threads), self._workers // workers
+            answers = parallel(task(threads, work, item) for item in items)
             return [answer for _, answer in zip(self._track(items, what), answers, strict=True)]

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
 
 import numpy as np
 import torch
@@ -24,10 +22,12 @@ from lit_grok.instruments.result import (
     numbers_in,
     silently,
 )
+from lit_grok.models._product import product
 from lit_grok.training.losses.cross_entropy import exact_cross_entropy
 
 # A direction whose deviation is under this share of the features' length is float32's rounding.
 ROUNDING = 1e-6
+LOGITS_AT_ONCE = 2**18  # they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def coset_ablations(
     track: Track = silently,
 ) -> list[CosetAblation]:
     """One for each class's representative and each target."""
-    jobs = list(product(classes, targets))
+    jobs = [(c, target) for c in classes for target in targets]
     if not (readout.features.isfinite().all() and readout.unembed.isfinite().all()):
         lost = Damage.lacking(NOT_FINITE)
         return [CosetAblation(c.name, target, lost, lost, lost) for c, target in jobs]
@@ -72,9 +72,14 @@ def coset_ablations(
 
     def answer_without(span: Float[Tensor, "rank width"]) -> tuple[int, float, np.ndarray]:
         unembed = readout.unembed.double()
-        logits = readout.features @ (unembed - span.T @ (span @ unembed)).float() + readout.bias
-        losses = exact_cross_entropy(logits, torch.from_numpy(answers))
-        return len(span), float(losses.mean()), logits.numpy().argmax(1)
+        unembed = (unembed - span.T @ (span @ unembed)).float()
+        loss, predicted, rows = 0.0, [], LOGITS_AT_ONCE // readout.group.order
+        chunks = readout.features.split(rows), torch.from_numpy(answers).split(rows)
+        for x, labels in zip(*chunks, strict=True):
+            logits = product(x, unembed).add_(readout.bias)
+            loss += float(exact_cross_entropy(logits, labels).sum())
+            predicted.append(logits.numpy().argmax(1))
+        return len(span), loss / len(answers), np.concatenate(predicted)
 
     def damage(answered: tuple[int, float, np.ndarray], cosets: np.ndarray) -> Damage:
         rank, loss, predicted = answered
@@ -86,17 +91,23 @@ def coset_ablations(
         within = (predicted != answers) & ~across
         return Damage(rank, loss, float(within.mean()), float(across.mean()))
 
-    @cache
-    def control(index: int) -> tuple[int, float, np.ndarray]:
-        return answer_without(span_of_means(features, readout.shuffled(index, seed)))
+    def without_means(job: int | tuple[SubgroupClass, Target]) -> tuple[int, float, np.ndarray]:
+        """Those of a subgroup's cosets, or of so many shuffled labels."""
+        if isinstance(job, int):
+            return answer_without(span_of_means(features, readout.shuffled(job, seed)))
+        return answer_without(span_of_means(features, cosets_of(*job)[readout.elements(job[1])]))
 
-    intact, results = answer_without(features[:0]), []
-    for c, target in track(jobs, "ablating cosets"):
-        cosets = cosets_for(readout.group, c.representative, target)
-        ablated = answer_without(span_of_means(features, cosets[readout.elements(target)]))
-        damages = (damage(answered, cosets) for answered in (intact, ablated, control(c.index)))
-        results.append(CosetAblation(c.name, target, *damages))
-    return results
+    def cosets_of(c: SubgroupClass, target: Target) -> np.ndarray:
+        return cosets_for(readout.group, c.representative, target)
+
+    wanted: list[int | tuple[SubgroupClass, Target]] = [*{c.index for c in classes}, *jobs]
+    found = readout.each(without_means, wanted, track, "ablating cosets")
+    answered, intact = dict(zip(wanted, found, strict=True)), answer_without(features[:0])
+    return [
+        CosetAblation(c.name, target, *(damage(one, cosets_of(c, target)) for one in three))
+        for c, target in jobs
+        for three in [(intact, answered[c, target], answered[c.index])]
+    ]
 
 
 def span_of_means(

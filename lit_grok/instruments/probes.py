@@ -55,9 +55,15 @@ def coset_probes(
     track: Track = silently,
 ) -> list[Probe]:
     """One probe for each class's representative and each target. None depends on the others."""
-    group, finite = readout.group, bool(readout.features.isfinite().all())
+    group, jobs = readout.group, list(product(classes, targets))
 
-    features = cache(lambda: Features(readout.features))
+    def heading(c: SubgroupClass, target: Target) -> dict[str, Any]:
+        row = {"subgroup": c.name, "subgroup_order": c.order, "index": c.index}
+        return row | {"normal": c.normal, "target": target}
+
+    if not jobs or not readout.features.isfinite().all():
+        return [Probe.lacking(NOT_FINITE, **heading(*job)) for job in jobs]
+    features = Features(readout.features)
 
     @cache
     def irreps(blocks: tuple[Block, ...], target: Target) -> Features:
@@ -69,21 +75,16 @@ def coset_probes(
     def irrep_accuracy(blocks: tuple[Block, ...], c: SubgroupClass, target: Target) -> float:
         return irreps(blocks, target).probe(cosets_for(group, c.representative, target), seed)
 
-    @cache
-    def nulls(index: int) -> list[float]:
-        draws = (readout.shuffled(index, seed, draw) for draw in range(NULL_DRAWS))
-        return [features().probe(labels, seed) for labels in draws]
+    def null_accuracy(shuffle: tuple[int, int]) -> float:
+        return features.probe(readout.shuffled(shuffle[0], seed, shuffle[1]), seed)
 
-    probes = []
-    for c, target in track(list(product(classes, targets)), "probing cosets"):
-        row: dict[str, Any] = {"subgroup": c.name, "subgroup_order": c.order, "index": c.index}
-        row |= {"normal": c.normal, "target": target}
-        if not finite:
-            probes.append(Probe.lacking(NOT_FINITE, **row))
-            continue
+    def probe(job: tuple[SubgroupClass, Target]) -> Probe:
+        c, target = job
         cosets, elements = cosets_for(group, c.representative, target), readout.elements(target)
-        accuracy = features().probe(cosets[elements], seed)
-        null, spread = float(np.mean(nulls(c.index))), float(np.std(nulls(c.index)))
+        accuracy = features.probe(cosets[elements], seed)
+        draws = [nulls[c.index, draw] for draw in range(NULL_DRAWS)]
+        null, spread = float(np.mean(draws)), float(np.std(draws))
+        row: dict[str, Any] = heading(c, target)
         row |= {"accuracy": accuracy, "null": null, "null_deviation": spread}
         for (name, chosen), suffix in zip(blocks.by_name().items(), ("", "_used"), strict=True):
             reference = excess = span = because(f"no block is {name}")
@@ -93,8 +94,12 @@ def coset_probes(
             row[f"irrep_reference{suffix}"] = reference
             row[f"excess_over_irrep{suffix}"] = excess
             row[f"irreps_span{suffix}"] = span
-        probes.append(Probe(**row, excess_over_null=accuracy - null))
-    return probes
+        return Probe(**row, excess_over_null=accuracy - null)
+
+    shuffles = list(product({c.index for c in classes}, range(NULL_DRAWS)))
+    found = readout.each(null_accuracy, shuffles, track, "probing shuffles")
+    nulls = dict(zip(shuffles, found, strict=True))
+    return readout.each(probe, jobs, track, "probing cosets")
 
 
 def block_spectrum(group: Group, subgroup: Subgroup) -> dict[str, float]:

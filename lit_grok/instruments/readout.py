@@ -1,6 +1,7 @@
 """What the probes and the coset ablation share: the vectors that feed W_U, and what to look for."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -20,11 +21,14 @@ from lit_grok.groups import (
 )
 from lit_grok.instruments import needs
 from lit_grok.instruments.forward import Pairs, all_pairs, on_cpu, products, run
+from lit_grok.instruments.result import Track
 from lit_grok.models import Weights
+from lit_grok.threads import Answer, Item, side_by_side
 
 Target = Literal["a", "b", "ab"]
 TARGETS: tuple[Target, ...] = ("a", "b", "ab")
 MAX_PAIRS = 2**15  # all of them, up to order 181
+WORTH_THREADS = 2**19  # features; with fewer, threads wait for the interpreter
 MAX_CLASSES = 100  # S6 has 54, and C2⁵ has 372
 
 
@@ -56,6 +60,14 @@ class Readout:
         if target == "ab":
             return products(self.group, self.pairs).numpy()
         return dict(zip("ab", np.divmod(self.pairs.numpy(), self.group.order), strict=True))[target]
+
+    def each(
+        self, work: Callable[[Item], Answer], items: Sequence[Item], track: Track, what: str
+    ) -> list[Answer]:
+        """For work that passes over all the features."""
+        if self.features.numel() < WORTH_THREADS:
+            return [work(item) for item in track(items, what)]
+        return side_by_side(work, items, lambda some: track(some, what))
 
     def shuffled(self, index: int, seed: int, draw: int = 0) -> Int[np.ndarray, " pair"]:
         """Coset labels in random order. Cosets are equal in size, so only their number matters."""

@@ -16,7 +16,7 @@ from lit_grok.devices import cpu_only
 from lit_grok.errors import RunError
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
-from lit_grok.threads import KERNEL_THREADS, one_thread
+from lit_grok.threads import THREADS, one_thread, threads_at_most
 from lit_grok.training.engines.pack import check_gradients
 from lit_grok.training.module import GrokModule
 from sweeps.execution.claims import claim, record_failure, with_larger_budget
@@ -77,7 +77,7 @@ class Worker:
 
     def _train(self, jobs: Sequence[Job]) -> None:
         with ExitStack() as held, one_thread():
-            held.callback(KERNEL_THREADS.reset, KERNEL_THREADS.set(self.cores()))
+            held.enter_context(threads_at_most(self.cores()))
             for job in jobs:
                 with self._guard(job):
                     self._open(job, held)
@@ -155,7 +155,7 @@ class Worker:
         self.report([Update(job.name, "failed", error=cause, ends_sweep=full)])
 
     def _between_steps(self) -> bool:
-        KERNEL_THREADS.set(self.cores())
+        THREADS.set(self.cores())
         if not self._is_warm:  # the first steps compile, so they tell nothing of the pace
             self._active.update({run: run.module.epoch for run in self._active})
             self._reported_at, self._is_warm = time.monotonic(), True

@@ -12,7 +12,7 @@ from lightning import Callback
 
 import callbacks.checkpoint
 from lit_grok.models import MLP
-from lit_grok.threads import KERNEL_THREADS
+from lit_grok.threads import THREADS
 
 
 class Norm(Callback):
@@ -120,7 +120,7 @@ class NoteThreads(Callback):
 
     def on_validation_end(self, trainer, pl_module):
         with (path := Path(f"threads{pl_module.config.seed}")).open("a") as log:
-            log.write(str(KERNEL_THREADS.get()))
+            log.write(str(THREADS.get(1)))
         while pl_module.config.seed == 0 and not Path("threads1").exists():
             time.sleep(0.1)
         if pl_module.config.seed == 1 and not path.read_text().endswith("2"):

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lit_grok.models import Weights, about, operand_tables
-from lit_grok.threads import denormals_flushed
+from lit_grok.threads import denormals_flushed, side_by_side
 from lit_grok.training.engines.kernels.jit import LANES, Array, kernel, pad, zeros
 from lit_grok.training.engines.kernels.matmul import matmul
 from lit_grok.training.engines.kernels.neurons import activate
@@ -26,6 +26,7 @@ from lit_grok.training.engines.kernels.simd import (
 )
 
 TILE = 48  # pairs; a multiple of the matrix product's 6 rows
+SHARE = 2**31  # multiply-adds that a thread takes at a time
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -114,13 +115,20 @@ class TabledMLP:
     def totals(self, a: Array, b: Array, labels: Array) -> tuple[int, float]:
         """How many of the answers are right, and the sum of their cross-entropies."""
         columns = *_indices(self._order, a, b), *_indices(self._classes, labels)
-        found = np.empty((3, len(a)), np.float32)
-        with denormals_flushed():
-            right = _judge(self._net, *columns, zeros(TILE, self._classes), found)
-        own, rival, spread = torch.from_numpy(found).double()
+        step = max(TILE, SHARE // (self._width * self._classes))
+
+        def judge(start: int) -> tuple[int, Array]:
+            some = [column[start : start + step] for column in columns]
+            net = self._net._replace(hidden=zeros(TILE, self._width))
+            found = np.empty((3, len(some[0])), np.float32)
+            with denormals_flushed():
+                return _judge(net, *some, zeros(TILE, self._classes), found), found
+
+        rights, found = zip(*side_by_side(judge, range(0, max(len(a), 1), step)), strict=True)
+        own, rival, spread = torch.from_numpy(np.hstack(found)).double()
         # own − own keeps an infinite logit from passing for a loss of 0.
         odds = rival - own + spread.log() + (own - own)
-        return right, float(torch.logaddexp(odds, odds.new_zeros(())).sum())
+        return sum(rights), float(torch.logaddexp(odds, odds.new_zeros(())).sum())
 
 
 def _indices(limit: int, *columns: Array) -> list[Array]:

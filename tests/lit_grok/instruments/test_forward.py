@@ -8,10 +8,16 @@ import torch
 
 from lit_grok.config import RunConfig
 from lit_grok.groups import load_group
+from lit_grok.instruments import Context, readout
 from lit_grok.instruments.ablation import ablated_scores, without_blocks
+from lit_grok.instruments.coset_ablation import measure_coset_ablation
 from lit_grok.instruments.forward import Scorer, all_pairs, logit_rows, score, score_logits
+from lit_grok.instruments.kernels import mlp
 from lit_grok.instruments.network import logits
+from lit_grok.instruments.probes import all_probes
+from lit_grok.instruments.roles import measure_ablation
 from lit_grok.models import About, build_model
+from lit_grok.threads import threads_at_most
 
 GROUP = load_group("D9")
 
@@ -72,3 +78,15 @@ def test_a_weight_that_is_not_finite_leaves_the_score_undefined(name, value):
 def test_the_weights_of_a_smaller_group_are_refused():
     with pytest.raises(IndexError):
         score(load_group("S4"), random_weights(), torch.arange(24**2))
+
+
+def test_instruments_give_the_same_numbers_on_any_number_of_threads(monkeypatch):
+    def measured(threads):
+        c = Context(GROUP, random_weights(), None)
+        with threads_at_most(threads):
+            return measure_ablation(c), all_probes(c), measure_coset_ablation(c)
+
+    alone = measured(1)
+    monkeypatch.setattr(mlp, "SHARE", 1)
+    monkeypatch.setattr(readout, "WORTH_THREADS", 0)
+    assert measured(3) == alone

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lit_grok import GrokModule, RunConfig
-from lit_grok.threads import KERNEL_THREADS, denormals_flushed, is_flushing_denormals
+from lit_grok.threads import THREADS, denormals_flushed, is_flushing_denormals
 from lit_grok.training.engines.kernels import transformer
 from lit_grok.training.engines.kernels.team import Pace, Team
 
@@ -61,7 +61,7 @@ def test_every_thread_treats_denormals_as_the_caller_does(threads):
 def test_a_team_keeps_within_what_it_is_allowed():
     team = Team()
     team._pace.threads = 8
-    assert team.size == KERNEL_THREADS.get() == 1
+    assert team.size == THREADS.get(1) == 1
 
 
 @pytest.mark.parametrize(

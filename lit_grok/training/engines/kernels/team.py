@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from lit_grok.threads import KERNEL_THREADS, is_flushing_denormals
+from lit_grok.threads import THREADS, is_flushing_denormals
 
 MOST_THREADS = 8  # the sums that are taken in turn leave more with nothing to do
 WORTH_IT = 1.15  # the speed-up for which the threads are doubled
@@ -72,7 +72,7 @@ class Team:
 
     @property
     def size(self) -> int:
-        return min(self._pace.threads, KERNEL_THREADS.get())
+        return min(self._pace.threads, THREADS.get(1))
 
     def run(self, member: Callable[[int], object], timed_work: int = 0) -> None:
         """Calls `member` with each thread's index. Calls that count their work set the pace."""
@@ -92,7 +92,7 @@ class Team:
         finally:
             for helper in helping:
                 helper.result()
-        if timed_work and (allowed := min(MOST_THREADS, KERNEL_THREADS.get())) > 1:
+        if timed_work and (allowed := min(MOST_THREADS, THREADS.get(1))) > 1:
             self._pace.note(time.perf_counter() - start, timed_work, allowed)
 
     def share(self, *tasks: Callable[[], Any], alone: bool = False) -> list[Any]:

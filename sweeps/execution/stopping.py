@@ -12,6 +12,7 @@ from types import FrameType
 from lit_grok.command import ending_signals, tell
 
 PATIENCE = 30.0  # seconds for the runs to save and for Ray to shut down
+HOLD = 2.0  # seconds for a Ray that was sent SIGTERM with us to end
 
 
 class StopRequest:
@@ -22,7 +23,7 @@ class StopRequest:
 
     def __init__(self, last_words: Callable[[], None]) -> None:
         self.status: int | None = None
-        self.is_broken: Callable[[], bool] = lambda: False
+        self.is_broken: Callable[[], bool] | None = None  # where there is a Ray of our own
         self._last_words = last_words
         self._deadline = math.inf
 
@@ -48,16 +49,20 @@ class StopRequest:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.status is not None and number == signal.SIGINT:
             self._deadline = 0
+        is_first = self.status is None
         self.request(128 + number)
+        if is_first and number == signal.SIGTERM and self.is_broken:
+            # SLURM and systemd signal every process. A call to a Ray that is ending would end
+            # this one with status 1, so it makes none until `_watch` has had time to see that.
+            time.sleep(HOLD)
 
     def _watch(self, done: threading.Event) -> None:
         """Leaving like this is as safe as `kill -9`: files are whole, and last.ckpt is recent."""
         while not done.wait(0.1):
-            broken = self.is_broken()
+            broken = (is_broken := self.is_broken) and is_broken()
             if not (broken or time.monotonic() > self._deadline):
                 continue
-            # A signal to the whole process group may still be on its way. Once it is here there
-            # is no time to lose: Ray ends a driver whose raylet is gone, with status 1.
+            # A signal to the whole process group may still be on its way.
             for _ in range(20):
                 if not self() and done.wait(0.05):
                     return

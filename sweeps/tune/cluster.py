@@ -61,8 +61,8 @@ def prepare_for_ray(address: str | None) -> None:
 
 
 @contextmanager
-def local_ray(cores: int, cards: tuple[Card, ...]) -> Iterator[Path]:
-    """Yields a scratch folder."""
+def local_ray(cores: int, cards: tuple[Card, ...] = ()) -> Iterator[Path]:
+    """Yields a scratch folder. It sees only the GPUs that are given."""
     prepare_for_ray(None)
     os.environ.update(showing_only(cards))
     from ray._private.node import Node

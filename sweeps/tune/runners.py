@@ -23,7 +23,7 @@ def on_this_machine(out: Path, hardware: Hardware, stop: StopRequest) -> Iterato
         try:
             yield Runner(hardware, partial(tune_trials, scratch, hardware.cores, 0))
         finally:
-            stop.is_broken = lambda: False  # Ray's servers are about to be ended on purpose
+            stop.is_broken = None  # Ray's servers are about to be ended on purpose
 
 
 @contextmanager

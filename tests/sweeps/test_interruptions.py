@@ -143,14 +143,14 @@ def test_a_sweep_needs_only_loopback_and_shares_its_folder_with_another(tiny_swe
 
 def test_a_full_disk_stops_the_sweep_and_leaves_every_file_whole(tiny_sweep, tmp_path):
     (tmp_path / "disk").mkdir()
-    words = command("disk", *TINY, "seed=0..1", flags=["--in-process"])
+    words = command("disk", *TINY, "seed=0..9", flags=["--in-process"])
     keep = ["sh", "-c", '"$@"; status=$?; cp -r disk kept; exit $status', "-", *words]
-    small = in_namespace("mount", "mount -t tmpfs -o size=200k none disk", keep, tmp_path)
+    small = in_namespace("mount", "mount -t tmpfs -o size=400k none disk", keep, tmp_path)
     with running(small, tmp_path) as started:
         assert started.finish() == 1, started.output
     assert "No space left on device" in started.output and "Traceback" not in started.output
     assert sweep(tmp_path / "kept", *TINY) == 0
-    assert record(tmp_path / "kept") == record(tiny_sweep)
+    assert record(tmp_path / "kept").items() >= record(tiny_sweep).items()
 
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):

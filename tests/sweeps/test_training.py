@@ -223,7 +223,7 @@ def test_a_dry_run_tells_what_remains_and_writes_nothing(tiny_sweep, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--space", "dim6"], "unknown space `dim6`; did you mean `dim5`?"),
+        (["--space", "dim55"], "unknown space `dim55`; did you mean `dim5`?"),
         (["--set", "group=table.csv"], "table.csv"),
         (["--address", "127.0.0.1"], "HOST:PORT"),
         (["--out", "table.csv/runs"], "is a file"),

@@ -18,7 +18,7 @@ from lit_grok.threads import THREADS, is_flushing_denormals
 MOST_THREADS = 8  # the sums that are taken in turn leave more with nothing to do
 WORTH_IT = 1.15  # the speed-up for which the threads are doubled
 SPELL_SECONDS = 0.05
-SPELLS_BETWEEN_TRIALS = 20
+SPELLS_BETWEEN_TRIALS = 60
 
 if sys.platform == "linux":
     _LIBC = ctypes.PyDLL(None)
@@ -56,7 +56,9 @@ class Pace:
 
 def _other_cpus() -> set[int]:
     """In a virtual machine, Linux tends to wake a helper on the CPU of the thread that calls it."""
-    return os.sched_getaffinity(0) - {_LIBC.sched_getcpu()} if sys.platform == "linux" else set()
+    if sys.platform != "linux":
+        return set()
+    return os.sched_getaffinity(0) - {_LIBC.sched_getcpu()}
 
 
 class Team:

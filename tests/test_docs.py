@@ -7,15 +7,10 @@ import sys
 
 import nbclient
 import nbformat
-from support.lab import ROOT, analyze, only_run, rows
+from support.lab import ROOT, analyze, only_run, rows, snippets
 from support.processes import running
 
 from lit_grok.runs.folder import runs_in
-
-
-def snippets(page, *languages):
-    found = re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    return [text for language, text in found if language in languages]
 
 
 def run(words, folder):
@@ -33,10 +28,13 @@ def test_a_model_an_optimiser_and_a_modifier_of_ones_own_run_through_ray(tmp_pat
         run([ROOT / script, *words], tmp_path)
 
     results = rows(tmp_path / "runs/mine/results.csv")
-    assert [row["engine"] for row in results] == ["autograd"] * 4
-    assert all(row["model"].startswith("nets.py:Gated(width=24)@") for row in results)
+    assert [row["engine"] for row in results] == ["autograd"] * 8
+    models = {row["model"].partition("@")[0] for row in results}
+    assert models == {"one_hot.py:OneHot", "nets.py:Gated(width=24)"}
+    shown = (tmp_path / "one_hot.py").read_text().partition("\n")[2]
+    assert (ROOT / "sweeps/spaces/one_hot.py").read_text().endswith(shown)
     runs = runs_in(tmp_path / "runs/mine")
-    assert len({run.manifest().last.train_loss for run in runs}) == 4
+    assert len({run.manifest().last.train_loss for run in runs}) == 8
     assert all(
         0 < float(rows(run.analysis_dir / "fit.csv")[-1]["fit/all/abc"]) <= 1 for run in runs
     )

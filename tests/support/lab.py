@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def sweep(out, *settings, space="quick", flags=()):
 
 def analyze(*words):
     return analysis.run.dispatch(analysis.run.parser().parse_args(list(map(str, words))))
+
+
+def snippets(page, *languages):
+    found = re.findall(r"```(\w*)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert {language for language, _ in found} <= {"python", "sh", "yaml", "text"}
+    return [text for language, text in found if language in languages]
 
 
 def callback(name):

@@ -1,0 +1,83 @@
+"""Every code block of the manual that test_docs.py and test_recipe.py do not run.
+
+Sweeps are planned with --dry-run, and one small real sweep stands for all that are analysed.
+"""
+
+import re
+import shlex
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from support.lab import ROOT, analyze, only_run, snippets
+
+import sweeps.run
+from lit_grok.groups import load_group
+
+RUN_ELSEWHERE = ("clusters.md", "extending.md", "python.md")
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    if page.name not in RUN_ELSEWHERE
+]
+NOT_OUR_COMMANDS = ("make ", "source ", "tensorboard ", "python benchmarks/")
+NEEDS_TRANSFORMER_LENS = ("transformer_lens", "model.cfg")
+
+
+@pytest.fixture(scope="module")
+def desk(grokked_sweep, tmp_path_factory):
+    """A reader's folder, with the files that the pages suppose."""
+    with chdir(folder := tmp_path_factory.mktemp("desk")):
+        shutil.copytree(grokked_sweep, "runs/quick")
+        assert (
+            analyze("export", only_run(Path("runs/quick")).path, "--out", "theirs.safetensors") == 0
+        )
+        Path("tables").mkdir()
+        table = load_group("S3").table
+        Path("tables/mine.csv").write_text("\n".join(",".join(map(str, row)) for row in table))
+        Path("mine.yaml").write_text(snippets("docs/spaces.md", "yaml")[0])
+        Path("mine.py").write_text(snippets("docs/callbacks.md", "python")[0])
+    return folder
+
+
+def plan(*words):
+    parsed = sweeps.run.parser().parse_args([*words, "--dry-run", "--in-process", "--device=cpu"])
+    return sweeps.run.dispatch(parsed)
+
+
+def analyse(command, *words):
+    def stand_in(word):
+        if word == "RUN" or word.endswith("_*"):
+            return only_run(Path("runs/quick")).path
+        is_sweep = word.startswith("runs/") and command in ("report", "replay")
+        return "runs/quick" if is_sweep else {"model.pt": "theirs.safetensors"}.get(word, word)
+
+    return analyze(command, *map(stand_in, words))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_blocks_of_a_page_run(page, desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    for text in snippets(page, "python"):
+        if not any(word in text for word in NEEDS_TRANSFORMER_LENS):
+            exec(text, {})
+    for text in snippets(page, "yaml"):
+        Path("shown.yaml").write_text(text)
+        assert plan("--space", "shown.yaml") == 0
+    for line in "".join(snippets(page, "sh")).replace("\\\n", "").splitlines():
+        if not line.startswith(NOT_OUR_COMMANDS):
+            _, script, *words = shlex.split(line, comments=True)
+            assert {"sweeps/run.py": plan, "analysis/run.py": analyse}[script](*words) == 0, line
+
+
+@pytest.mark.parametrize("page", ["CHANGELOG.md", *PAGES, *(f"docs/{p}" for p in RUN_ELSEWHERE)])
+def test_the_links_of_a_page_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", (ROOT / page).read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]+))?\)", prose):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert anchor in anchors, f"{path}#{anchor}"

@@ -5,7 +5,6 @@ It is painted with Pillow: a Matplotlib figure takes as long as a short run's tr
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
@@ -109,7 +108,7 @@ def _palette() -> bytes:
 
 @lru_cache(maxsize=1024)
 def _lettering(text: str) -> Image.Image:
-    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), _LINE - 2)
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", _LINE - 2)
     mask = Image.new("1", (int(font.getlength(text, "1")) + 1, _LINE + 1))
     ImageDraw.Draw(mask).text((0, 0), text, 1, font)
     return mask

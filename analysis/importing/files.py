@@ -32,8 +32,8 @@ def load(path: Path) -> object:
         raise Unreadable(f"only a {KINDS} file can be imported")
     try:
         with path.open("rb") as file:
-            is_pointer = file.read(64).startswith(b"version https://git-lfs")
-        if not is_pointer:
+            start = file.read(64)
+        if start and not start.startswith(b"version https://git-lfs"):
             return {".npz": _npz, ".safetensors": _safetensors}.get(suffix, _torch)(path)
     except pickle.UnpicklingError as error:
         if (named := re.search(r"GLOBAL (\S+)", str(error))) is None:
@@ -45,6 +45,8 @@ def load(path: Path) -> object:
     except Exception as error:  # bad bytes can raise nearly anything in a reader
         cause = re.split(r"\. |\n", str(error))[0] or type(error).__name__
         raise Unreadable(f"it is not a readable {suffix} file of plain arrays ({cause})") from None
+    if not start:
+        raise Unreadable("it is empty")
     raise Unreadable("it is a Git LFS pointer, and not the weights; fetch them with `git lfs pull`")
 
 

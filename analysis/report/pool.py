@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import chdir
+from pathlib import Path
 from typing import TypeVar
 
 import joblib
@@ -15,8 +17,9 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-def _with_threads(count: int, work: Callable[[Item], Answer], item: Item) -> Answer:
-    with threads_at_most(count):
+def _as_here(folder: Path, threads: int, work: Callable[[Item], Answer], item: Item) -> Answer:
+    """A worker outlives its report, and the next may come from another working folder."""
+    with chdir(folder), threads_at_most(threads):
         return work(item)
 
 
@@ -30,6 +33,6 @@ class Pool:
         workers = max(1, min(self._workers, len(items)))
         start = {"initializer": serve, "initargs": (os.getpid(),)}
         with joblib.Parallel(workers, return_as="generator", max_nbytes=None, **start) as parallel:
-            task, threads = joblib.delayed(_with_threads), self._workers // workers
-            answers = parallel(task(threads, work, item) for item in items)
+            task, threads = joblib.delayed(_as_here), self._workers // workers
+            answers = parallel(task(Path.cwd(), threads, work, item) for item in items)
             return [answer for _, answer in zip(self._track(items, what), answers, strict=True)]

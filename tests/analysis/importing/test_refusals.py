@@ -67,7 +67,7 @@ FILES = {
     "scalar that is not a number": study() | {"note": np.str_("text")},
     "Git LFS pointer": LFS,
     "damaged": b"various words",
-    "not a readable .pt": b"",
+    "it is empty": b"",
 }
 OTHERS = {
     "plain arrays": ("w.npz", mlp(W=np.array([{}], dtype=object))),

@@ -1,10 +1,13 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from support.lab import ROOT
 from support.processes import running
+
+from analysis.report.pool import Pool
 
 PROGRAM = """
 import os, signal, time
@@ -32,3 +35,9 @@ def test_no_worker_outlives_the_command(send, number, status, tmp_path):
         send(command.process.pid, number)
         assert command.finish() == status and "Traceback" not in command.output
     assert command.output.count("ignores Ctrl-C: True") == 2
+
+
+def test_workers_follow_the_working_folder(tmp_path, monkeypatch):
+    for folder in (ROOT, tmp_path):
+        monkeypatch.chdir(folder)
+        assert Pool(2).map(Path.absolute, [Path("x")] * 2, "") == [folder / "x"] * 2

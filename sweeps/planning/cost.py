@@ -27,6 +27,9 @@ def epoch_seconds(job: Job) -> float:
     products = pairs * size.multiply_adds_a_pair + 3 * size.multiply_adds_a_step
     values = per_value * pairs * size.values + 40 * size.weights
     calls += 3000 // c.eval_every
+    if c.spec("optimizer").name == "muon":  # five rounds of three products, on each matrix
+        products += 20 * size.weights * min(c.d_model * (1 + (c.model != "transformer")), c.d_mlp)
+        calls += 600 * c.n_layers * (1 + 3 * (c.model == "transformer"))
     return per_product * products * speed.multiply_add + values * speed.value + calls * speed.call
 
 

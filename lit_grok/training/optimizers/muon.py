@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lit_grok.models import GroupModel, roles_of
 
@@ -60,8 +61,22 @@ class Muon(torch.optim.Optimizer):
             matrix.grad = gradient.reshape(shape)
             muon = torch.optim.Muon([matrix], **{key: group[key] for key in _MUON_KEYS})
             muon.state[matrix] = self.state[weight]
-            muon.step()
+            with _WideProducts():
+                muon.step()
             view.copy_(matrix.view(view.shape))
+
+
+class _WideProducts(TorchFunctionMode):
+    """Takes a bfloat16 product in float32, and rounds it once, as hardware for bfloat16 does.
+
+    On a CPU that has none, torch's own product is tens of times slower.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_product = func in (torch.addmm, Tensor.matmul, Tensor.__matmul__)
+        if is_product and all(x.is_cpu and x.dtype == torch.bfloat16 for x in args):
+            return func(*(x.float() for x in args), **kwargs or {}).bfloat16()
+        return func(*args, **kwargs or {})
 
 
 def _hidden(model: nn.Module) -> dict[Tensor, bool]:

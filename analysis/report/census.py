@@ -130,11 +130,17 @@ def _blocks(groups: Sequence[Sequence[Json]]) -> Json:
         found = [run["measures"].get(f"faithfulness_{name}") for name in wanted]
         return None if None in found else found == [*wanted.values()]
 
+    def has_choice(run: Json) -> bool:
+        """Whether its group has a block of more than the least faithful real dimension."""
+        dims = map(_real_dim, (run["inspection"] or {}).get("blocks") or [])
+        return max(dims, default=0) > (run["measures"].get("faithfulness_faithful_real_dim") or 0)
+
     grokked = [[run for run in own if run["outcome"] == "grokked"] for own in groups]
     values = {
         "faithful": [[equals(r, kernel_order=1) for r in own] for own in grokked],
         "cheapest": [
-            [equals(r, kernel_order=1, excess_real_dim=0) for r in own] for own in grokked
+            [equals(r, kernel_order=1, excess_real_dim=0) for r in filter(has_choice, own)]
+            for own in grokked
         ],
     }
     return {name: over_groups(own) for name, own in values.items()} | {
@@ -148,12 +154,16 @@ def _blocks(groups: Sequence[Sequence[Json]]) -> Json:
     }
 
 
+def _real_dim(block: Json) -> int:
+    return block["irrep_dim"] * (1 if block["kind"] == "real" else 2)
+
+
 def _later(run: Json, rule: str, least_irrep: int) -> float | None:
     """Of its pairs of used blocks that differ in real dimension, the share in which the larger
     rose later. A tie counts half.
     """
     dated = sorted(
-        (block["irrep_dim"] * (1 if block["kind"] == "real" else 2), block[rule]["epoch"])
+        (_real_dim(block), block[rule]["epoch"])
         for block in run["rises"] or []
         if block[rule]["epoch"] is not None and block["irrep_dim"] >= least_irrep
     )

@@ -33,6 +33,9 @@ def summary(
         if about and len(settings) > 1:
             about[0] = f"At {main['title']}: {about[0]}"
         sentences += about
+    for other in [setting for setting in settings[1:] if setting["by_order"]][:MOST_SEARCHES]:
+        found = [text for entry in other["by_order"] for text in _best(entry, "difficulty")]
+        sentences += [f"At {other['title']}: {' '.join(found)}"] * bool(found)
     return sentences
 
 

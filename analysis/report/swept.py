@@ -18,7 +18,8 @@ def sortable(value: object) -> tuple[float, str]:
 def swept(runs: Sequence[Run]) -> list[Json]:
     """One entry for each key, and one for each two. A slice holds every other key fixed.
 
-    Many groups are pooled, and few each have their own slices.
+    Few groups each have their own slices. Many are pooled: those that every point has, since
+    groups differ in difficulty.
     """
     blank = RunConfig.defaults() | {"changed_by": "none"}
     settings = {run.id: blank | run.setting for run in runs}
@@ -41,9 +42,13 @@ def _slices(slices: Mapping[Any, Mapping[tuple[Any, ...], list[Run]]]) -> Iterat
     """Those in which each key takes two values, and not merely in step with the other."""
     for (group, fixed), points in slices.items():
         counts = [len(set(values)) for values in zip(*points, strict=True)]
-        if min(counts) > 1 and (len(counts) == 1 or len(points) > max(counts)):
+        shared = set.intersection(*({run.label for run in runs} for runs in points.values()))
+        if shared and min(counts) > 1 and (len(counts) == 1 or len(points) > max(counts)):
             ordered = sorted(points, key=lambda at: [*map(sortable, at)])
-            rows = [{"at": [*at], **_outcome(points[at])} for at in ordered]
+            rows = [
+                {"at": [*at], **_outcome([run for run in points[at] if run.label in shared])}
+                for at in ordered
+            ]
             yield {"group": group, "fixed": dict(fixed), "points": rows}
 
 

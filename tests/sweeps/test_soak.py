@@ -19,7 +19,7 @@ pytestmark = pytest.mark.soak
 
 
 COMMON = "group: Dic12, train_frac: 0.7, lr: 1e-2, d_mlp: 128, settle: null"
-# Each arm has a seed of its own. The last run outlasts the others, and then has two threads.
+# Each arm has a seed of its own.
 MIXED = f"""
 grid: {{{COMMON}, epochs: 2500}}
 arms:
@@ -28,8 +28,8 @@ arms:
   modifiers: {{seed: 2, model: mlp, modifiers: grokfast+fixed_norm+switch(at=700, lr=0.003)}}
   minibatches: {{seed: 3, model: mlp2, batch_size: 96, schedule: cosine(epochs=2000)}}
   mine: {{seed: 4, model: "{part("Gated(dropout=0.1)")}", optimizer: muon, epochs: 1200}}
-  threads: {{seed: 5, group: D52, d_mlp: 512, epochs: 8000}}
 """
+THREADS = "grid: {group: D52, d_model: 128, d_mlp: 512, seed: 5, epochs: 1500}"  # it is alone
 THRESHOLD = f"""
 grid: {{{COMMON.replace("train_frac: 0.7, ", "")}, seed: 6..7, model: mlp, epochs: 4000}}
 threshold: {{key: train_frac, between: [0.3, 0.9], to_within: 0.02}}
@@ -42,10 +42,10 @@ search: {{minimise: grok_epoch, trials: 10, over: {{weight_decay: "loguniform(0.
 
 @pytest.mark.parametrize(
     ("space", "rounds"),
-    [(MIXED, 9), (THRESHOLD, 3), (SEARCH, 3)],
-    ids=["mixed", "threshold", "search"],
+    [(MIXED, 9), (THREADS, 3), (THRESHOLD, 3), (SEARCH, 3)],
+    ids=["mixed", "threads", "threshold", "search"],
 )
-def test_thirty_kills_at_random_moments(space, rounds, tmp_path):
+def test_kills_at_random_moments(space, rounds, tmp_path):
     """Two a round: a worker, and then the command."""
     rng, out = random.Random(0), tmp_path / "out"
     (file := tmp_path / "space.yaml").write_text(space)
@@ -81,9 +81,7 @@ def test_thirty_kills_at_random_moments(space, rounds, tmp_path):
         assert started.finish() == 0, started.output
     if space is SEARCH:
         assert len(rows(out / "search.csv")) == len(runs_in(out)) == 10
-    if (
-        space is not MIXED
-    ):  # which runs a question takes depends on their timing, so train just those
+    if space in (THRESHOLD, SEARCH):  # which runs they take depends on timing
         for run in runs_in(out):
             train(run.manifest().config, out=tmp_path / "straight", device="cpu", progress=False)
     else:

@@ -97,17 +97,20 @@ def test_a_census_keeps_orders_apart_and_finds_the_twins_that_break_the_rule(
 
 
 def test_a_census_counts_each_group_once_in_what_it_says_of_blocks():
-    def run(kernel, excess, *rises):
+    def run(kernel, excess, *rises, largest=3):
         blocks = [
             {"irrep_dim": d, "kind": kind, "contrast": {"epoch": at}, "half_rise": {"epoch": None}}
             for d, kind, at in rises
         ]
         measures = {"faithfulness_kernel_order": kernel, "faithfulness_excess_real_dim": excess}
-        return {"outcome": "grokked", "measures": measures, "rises": blocks}
+        measures["faithfulness_faithful_real_dim"] = 2
+        seen = {"blocks": [{"irrep_dim": largest, "kind": "real"}]}
+        return {"outcome": "grokked", "measures": measures, "rises": blocks, "inspection": seen}
 
     mixed = run(1, 2, (1, "real", 10), (2, "real", 90), (2, "quaternionic", 50))
     found = _blocks([[run(1, 0), run(2, 0), run(1, 0), run(1, 0)], [mixed]])
     assert (found["faithful"]["value"], found["cheapest"]["value"]) == (0.875, 0.375)
+    assert _blocks([[run(1, 0, largest=2)]])["cheapest"]["n"] == 0  # it had no choice
     later = found["larger_later"]
     assert [later["contrast"][name]["value"] for name in ("all", "from_2")] == [2 / 3, 0]
     assert later["half_rise"]["all"]["n"] == 0
@@ -157,3 +160,13 @@ def test_keys_that_change_together_make_no_curve(made_up, tmp_path, report):
     for width in (8, 16):
         made_up(tmp_path, "C5", 0, d_model=width, d_mlp=4 * width)
     assert report(tmp_path, only="none")[1]["swept"] == []
+
+
+def test_a_key_is_followed_only_over_the_groups_that_have_all_its_values(made_up, tmp_path, report):
+    for order in range(5, 14):
+        made_up(tmp_path, f"C{order}", 0, grok=50, lr=0.1)
+    made_up(tmp_path, "C14", 0, grok=150, lr=0.2)
+    assert report(tmp_path, only="none")[1]["swept"] == []
+    made_up(tmp_path, "C5", 0, grok=100, lr=0.2)
+    points = report(tmp_path, only="none")[1]["swept"][0]["slices"][0]["points"]
+    assert [(point["runs"], point["median_grok_epoch"]) for point in points] == [(1, 50), (1, 100)]

@@ -48,6 +48,8 @@ def plan(*words):
 
 def analyse(command, *words):
     def stand_in(word):
+        if word.startswith("sweeps/"):
+            return ROOT / word
         if word == "RUN" or word.endswith("_*"):
             return only_run(Path("runs/quick")).path
         is_sweep = word.startswith("runs/") and command in ("report", "replay")

@@ -9,4 +9,4 @@ grid:
   beta2: 0.99
   weight_decay: 0
   modifiers: [orthogonal_gradient, none]
-  epochs: 1000
+  epochs: 3000

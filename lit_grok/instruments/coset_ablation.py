@@ -91,23 +91,20 @@ def coset_ablations(
         within = (predicted != answers) & ~across
         return Damage(rank, loss, float(within.mean()), float(across.mean()))
 
-    def without_means(job: int | tuple[SubgroupClass, Target]) -> tuple[int, float, np.ndarray]:
-        """Those of a subgroup's cosets, or of so many shuffled labels."""
-        if isinstance(job, int):
-            return answer_without(span_of_means(features, readout.shuffled(job, seed)))
-        return answer_without(span_of_means(features, cosets_of(*job)[readout.elements(job[1])]))
+    def control(index: int) -> tuple[int, float, np.ndarray]:
+        return answer_without(span_of_means(features, readout.shuffled(index, seed)))
 
-    def cosets_of(c: SubgroupClass, target: Target) -> np.ndarray:
-        return cosets_for(readout.group, c.representative, target)
+    def ablate(job: tuple[SubgroupClass, Target]) -> CosetAblation:
+        c, target = job
+        cosets = cosets_for(readout.group, c.representative, target)
+        ablated = answer_without(span_of_means(features, cosets[readout.elements(target)]))
+        damages = (damage(answered, cosets) for answered in (intact, ablated, controls[c.index]))
+        return CosetAblation(c.name, target, *damages)
 
-    wanted: list[int | tuple[SubgroupClass, Target]] = [*{c.index for c in classes}, *jobs]
-    found = readout.each(without_means, wanted, track, "ablating cosets")
-    answered, intact = dict(zip(wanted, found, strict=True)), answer_without(features[:0])
-    return [
-        CosetAblation(c.name, target, *(damage(one, cosets_of(c, target)) for one in three))
-        for c, target in jobs
-        for three in [(intact, answered[c, target], answered[c.index])]
-    ]
+    intact, indices = answer_without(features[:0]), [*{c.index for c in classes}]
+    found = readout.each(control, indices, track, "ablating shuffles")
+    controls = dict(zip(indices, found, strict=True))
+    return readout.each(ablate, jobs, track, "ablating cosets")
 
 
 def span_of_means(

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from lit_grok.errors import InputError
@@ -140,7 +142,8 @@ def test_a_table_lies_beside_its_space_and_its_name_cannot_steer_a_path(tmp_path
     (job,) = jobs(tmp_path, "grid: {group: ...csv}")
     assert job.group.digest == load_group("S3").digest
     assert job.folder.path.resolve().parent == tmp_path / "out"
-    assert job.name.split("_")[0] in ("table", "csv")  # from Python 3.14, its stem is "...csv"
+    group = "csv" if sys.version_info >= (3, 14) else "table"  # there its stem is "...csv"
+    assert job.name.startswith(f"{group}_transformer_seed0_")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""Checks packs on a GPU, then times one beside the textbook model under `vmap`, in float32.
+"""Checks packs on a GPU, then times a sweep there beside the textbook model under `vmap`.
 
-python benchmarks/gpu.py [--runs N] [--epochs N] [--device cuda|cpu]
+python benchmarks/gpu.py [--runs N] [--epochs N] [--no-checks] [further flags of the sweep]
 """
 
 import argparse
@@ -19,15 +19,15 @@ from torch.func import functional_call, stack_module_state
 from torch.nn.functional import cross_entropy
 
 from benchmarks.textbook import Textbook
-from lit_grok.runs.folder import runs_in
 from lit_grok.training.module import GrokModule
-from sweeps.execution.worker import Worker
-from sweeps.planning.job import Job, Settings
+from sweeps.planning.job import Job
 from sweeps.planning.plan import make_plan
 from sweeps.planning.space import Space
 
 # They use any GPU.
 CHECKS = ["tests/lit_grok/training/test_steps.py", "tests/sweeps/test_packs.py"]
+AXES = ["group=D52", "weight_decay=1", "settle=null"]
+SHORT = 50
 
 
 def textbook_rate(jobs: list[Job], device: str, steps: int) -> float:
@@ -54,36 +54,43 @@ def textbook_rate(jobs: list[Job], device: str, steps: int) -> float:
     return len(jobs) * steps / (train(steps) - start)
 
 
-def product_rate(jobs: list[Job], device: str) -> float:
-    """Whole epochs: capture, evaluation, callbacks and files are all included."""
-    start = time.perf_counter()
-    Worker(Settings(ROOT, (), device, packed=True), lambda updates: None, lambda: False).train(jobs)
-    elapsed = time.perf_counter() - start
-    manifests = [run.manifest() for run in runs_in(jobs[0].folder.path.parent)]
-    if errors := [manifest.error for manifest in manifests if not manifest.finished]:
-        raise SystemExit(f"{len(errors)} runs did not finish: {errors[0]}")
-    return sum(manifest.last.epoch for manifest in manifests if manifest.last) / elapsed
+def command_seconds(axes: list[str], flags: list[str]) -> float:
+    """The whole command: start-up, evaluations, callbacks and files are all included."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = [sys.executable, str(ROOT / "sweeps/run.py"), "--space", "pair", "--out", folder]
+        words += [word for axis in axes for word in ("--set", axis)]
+        start = time.perf_counter()
+        subprocess.run([*words, "--device", "cuda", *flags], stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=38)
-    parser.add_argument("--epochs", type=int, default=10_000)
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    args = parser.parse_args()
-    if args.device == "cuda":
-        if not torch.cuda.is_available():
-            raise SystemExit("torch finds no CUDA device")
-        print(torch.cuda.get_device_name(), flush=True)
+    parser.add_argument("--epochs", type=int, default=5000)
+    parser.add_argument("--no-checks", action="store_true")
+    args, flags = parser.parse_known_args()
+    if not torch.cuda.is_available():
+        raise SystemExit("torch finds no CUDA device")
+    print(torch.cuda.get_device_name(), flush=True)
+    if not args.no_checks:
         subprocess.run([sys.executable, "-m", "pytest", "-q", *CHECKS], cwd=ROOT, check=True)
 
-    axes = ["group=D52", "weight_decay=1", f"seed=0..{args.runs - 1}", f"epochs={args.epochs}"]
+    axes = [*AXES, f"seed=0..{args.runs - 1}"]
     with tempfile.TemporaryDirectory() as folder:
-        jobs = make_plan(Space.load("pair").select([], [*axes, "settle=null"]), Path(folder)).jobs
-        textbook = textbook_rate(jobs, args.device, max(3, args.epochs // 50))
-        product = product_rate(jobs, args.device)
-    print(f"run-epochs a second: textbook {textbook:,.0f}, pack {product:,.0f}")
-    print(f"ratio {product / textbook:.1f}×")
+        jobs = make_plan(Space.load("pair").select([], axes), Path(folder)).jobs
+    textbook = textbook_rate(jobs, "cuda", 100)
+    torch.cuda.empty_cache()
+    short, whole = (command_seconds([*axes, f"epochs={n}"], flags) for n in (SHORT, args.epochs))
+    rates = {
+        "the textbook's bare step": textbook,
+        f"the whole command ({whole:.0f} s)": args.runs * args.epochs / whole,
+        f"less a command of {SHORT} epochs ({short:.0f} s)": (
+            args.runs * (args.epochs - SHORT) / (whole - short)
+        ),
+    }
+    for name, rate in rates.items():
+        print(f"{name}: {rate:,.0f} run-epochs a second, {rate / textbook:.1f}×")
 
 
 if __name__ == "__main__":

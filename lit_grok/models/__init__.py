@@ -8,6 +8,7 @@ from torch import nn
 from lit_grok.config import RunConfig
 from lit_grok.models._about import About, about
 from lit_grok.models._base import ACTIVATIONS, Activations, GroupModel, Weights
+from lit_grok.models._product import PIECES
 from lit_grok.models._recording import named_activations
 from lit_grok.models._roles import Roles, roles_of
 from lit_grok.models._wiring import hook_tables, is_built_in, replaced_methods, wiring
@@ -21,6 +22,7 @@ from lit_grok.randomness import seeded
 __all__ = [
     "ACTIVATIONS",
     "MLP",
+    "PIECES",
     "About",
     "Activations",
     "GroupModel",

@@ -1,7 +1,10 @@
-"""The built-in models' large matrix products on a CPU.
+"""The built-in models' large matrix products.
 
-torch's `@` takes MKL, which on AMD's processors runs at under half the speed of oneDNN. torch ships
-that too, but offers it only as an operator of its compiler, with no gradient.
+On a CPU, torch's `@` takes MKL, which on AMD's processors runs at under half the speed of oneDNN.
+torch ships that too, but offers it only as an operator of its compiler, with no gradient.
+
+In a pack, a weight's gradient is a small matrix summed over many pairs. cuBLAS does not split that
+sum in a batch of products, so most of a card would idle. The pairs are therefore cut into pieces.
 """
 
 from typing import Any
@@ -11,6 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 LEAST_WORK = 2**21  # multiply-adds; below it, oneDNN's set-up costs more than it saves
+PIECES, LEAST_PIECE = 16, 128  # a pack pads its pairs to a multiple of the first
 _IS_THERE = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -39,6 +43,10 @@ class _Product(torch.autograd.Function):
 
 def product(x: Float[Tensor, "... i"], w: Float[Tensor, "i j"]) -> Float[Tensor, "... j"]:
     """`x @ w`."""
+    is_long = x.ndim > 1 and len(x) % PIECES == 0 and len(x) >= PIECES * LEAST_PIECE
+    if is_long and torch.is_grad_enabled() and _is_mapped(w):
+        pieces = x.reshape(PIECES, -1, len(w))
+        return torch.bmm(pieces, w.expand(PIECES, -1, -1)).view(*x.shape[:-1], -1)
     if (
         not _IS_THERE
         or x.ndim < 2
@@ -56,6 +64,8 @@ def _are_ordinary(*tensors: Tensor) -> bool:
     """In float32 on the CPU, and not under `vmap` or the like."""
     if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
         return False
-    return all(
-        t.is_cpu and t.dtype == torch.float32 and torch.func.debug_unwrap(t) is t for t in tensors
-    )
+    return all(t.is_cpu and t.dtype == torch.float32 and not _is_mapped(t) for t in tensors)
+
+
+def _is_mapped(tensor: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and torch.func.debug_unwrap(tensor) is not tensor

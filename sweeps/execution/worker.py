@@ -12,7 +12,7 @@ from filelock import Timeout
 
 from callbacks.loading import load_watchers
 from lit_grok.command import describe
-from lit_grok.devices import cpu_only
+from lit_grok.devices import cpu_only, on_card
 from lit_grok.errors import RunError
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
@@ -51,7 +51,7 @@ class Worker:
         if self.settings.device == "cpu":
             with cpu_only():
                 return self._train(jobs)
-        with torch.cuda.device(self.settings.card):
+        with on_card(self.settings.card):
             if not (fault := self._fault_of_card(jobs)):
                 return self._train(jobs)
         if not self.settings.may_use_cpu:

@@ -12,6 +12,7 @@ from sweeps.planning.size import Size, built_in_size
 from sweeps.planning.speeds import speeds
 
 PROCESS_BYTES = 600 * 10**6  # torch, Lightning and Numba, imported
+CONTEXT_BYTES = 800 * 10**6  # on a card, for each process
 RAY_BYTES = 700 * 10**6  # its servers, and the command
 
 

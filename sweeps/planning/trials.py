@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from lit_grok.config import SHAPE, RunConfig
-from sweeps.planning.cost import PROCESS_BYTES, pack_bytes, run_bytes, trial_bytes
+from sweeps.planning.cost import CONTEXT_BYTES, PROCESS_BYTES, pack_bytes, run_bytes, trial_bytes
 from sweeps.planning.hardware import USABLE_ON_CARD, Hardware
 from sweeps.planning.job import Job, Settings
 
 MOST_IN_PACK = 64
-# While one pack's callbacks run on the host, the card can step another.
-MOST_PACKS_ON_CARD = 4
+MOST_PACKS_ON_CARD = 16  # while one pack's callbacks run on the host, the card steps another
 
 Trial = list[Job]
 
@@ -50,9 +49,9 @@ def allocate(
     if cards:
         usable = USABLE_ON_CARD * min(card.free_bytes for card in cards)
         most = 1 if any(card.is_exclusive for card in cards) else MOST_PACKS_ON_CARD
-        fit = int(usable // max(map(pack_bytes, jobs)))
+        fit = int(usable // (CONTEXT_BYTES + max(2 * CONTEXT_BYTES, *map(pack_bytes, jobs))))
         on_card = max(1, min(most, at_once // len(cards), fit))
-        at_once, card_bytes = min(at_once, len(cards) * on_card), usable / on_card
+        at_once, card_bytes = min(at_once, len(cards) * on_card), usable / on_card - CONTEXT_BYTES
 
     def largest_pack(job: Job) -> int:
         on_host = (hardware.memory / at_once - PROCESS_BYTES) / run_bytes(job, settings)
@@ -61,7 +60,9 @@ def allocate(
 
     alone = [[job] for job in jobs if settings.engine(job) != "pack"]
     packable = [job for job in jobs if settings.engine(job) == "pack"]
-    trials = _packs(packable, 1 if pack else at_once, largest_pack) + alone
+    # Each pack costs the card about what four runs cost the host. This balances the two.
+    balanced = min(at_once, math.ceil(math.sqrt(len(packable) * len(cards) / 4)))
+    trials = _packs(packable, 1 if pack else balanced, largest_pack) + alone
     share = math.floor(1000 / on_card) / 1000 if cards else 0.0
     return Allocation(trials, settings, at_once, hardware.memory, share)
 

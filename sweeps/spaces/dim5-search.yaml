@@ -9,7 +9,7 @@ grid:
   snapshots: events
 search:
   minimise: grok_epoch
-  trials: 24
+  trials: 48
   over:
     lr: loguniform(2e-3, 5e-2)
     weight_decay: loguniform(0.5, 8)

@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import sys
 from contextlib import nullcontext
 
 import pytest
 import torch
-from support.lab import TINY, analyze, only_run, record, sweep
+from support.lab import ROOT, TINY, analyze, only_run, record, sweep
 from support.processes import command
 from torch.overrides import TorchFunctionMode
 
@@ -54,7 +55,7 @@ def dry_run(tmp_path):
 
     def run(cards, device):
         env = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-        env |= {"PYTHONPATH": str(tmp_path), "CARDS": cards}
+        env |= {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "CARDS": cards}
         words = command("out", flags=["--dry-run", "--device", device])
         done = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout, done.stderr
@@ -87,7 +88,7 @@ def test_a_card_that_will_do_is_taken_and_the_other_left_out(dry_run, monkeypatc
     assert showing_only(()) == {"CUDA_VISIBLE_DEVICES": ""}
 
 
-@pytest.mark.parametrize(("is_exclusive", "at_once", "share"), [(False, 8, 0.25), (True, 2, 1)])
+@pytest.mark.parametrize(("is_exclusive", "at_once", "share"), [(False, 16, 0.125), (True, 2, 1)])
 def test_a_card_in_exclusive_mode_gets_one_process(is_exclusive, at_once, share, tmp_path):
     cards = tuple(Card(number, "", 80 * GB, is_exclusive) for number in range(2))
     jobs, settings = (
@@ -96,6 +97,15 @@ def test_a_card_in_exclusive_mode_gets_one_process(is_exclusive, at_once, share,
     )
     found = allocate(jobs, Hardware(16, cards=cards), None, settings)
     assert (found.at_once, found.card_share) == (at_once, share)
+
+
+@pytest.mark.parametrize(("runs", "gigabytes", "sizes"), [(36, 80, [12] * 3), (36, 8, [18] * 2)])
+def test_runs_are_cut_into_as_many_packs_as_keep_a_card_busy(runs, gigabytes, sizes, tmp_path):
+    space = Space.load("pair-mlp").select([], ["group=D52", f"seed=1..{runs}"])
+    hardware = Hardware(16, cards=(Card(0, "", gigabytes * GB),))
+    settings = Settings(tmp_path, (), "cuda", True)
+    found = allocate(make_plan(space, tmp_path).jobs, hardware, None, settings)
+    assert [*map(len, found.trials)] == sizes
 
 
 class Miscomputing(TorchFunctionMode):
@@ -153,3 +163,13 @@ def test_work_on_the_cpu_never_opens_a_context(tmp_path, monkeypatch):
     assert analyze("replay", run.path, "--callback", "fit", "--workers", "1") == 0
     assert analyze("inspect", run.path) == 0
     assert torch.cuda.is_available()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_nor_on_a_real_card(tmp_path):
+    script = (
+        "import sys, torch, sweeps\n"
+        "sweeps.train(out=sys.argv[1], group='D6', epochs=50, device='cpu').trace('energy')\n"
+        "assert torch.cuda.is_available() and not torch.cuda.is_initialized()"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)

@@ -39,6 +39,34 @@ def test_each_run_of_a_pack_is_the_run_that_it_would_be_alone(model, tmp_path):
             np.testing.assert_allclose(curves(run.path)[tag], curves(twin.path)[tag], rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("loss=mse", "model=mlp", "activation=square"),
+        ("loss=stablemax", "schedule=cosine(epochs=60)"),
+        ("loss=cross_entropy64", "n_layers=2", "layer_norm=true", "bias=true", "activation=gelu"),
+    ],
+    ids=" ".join,
+)
+def test_a_pack_takes_each_loss_and_part(settings, tmp_path):
+    assert sweep(tmp_path / "alone", *SHORT, *settings) == 0
+    assert sweep(tmp_path / "packed", *SHORT, *settings, flags=PACK) == 0
+    assert_alike(only_run(tmp_path / "packed"), only_run(tmp_path / "alone"))
+    assert only_run(tmp_path / "packed").manifest().engine == "pack"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("optimizer", ["adamw", "adam"], ids=["pack", "alone"])
+def test_a_card_repeats_its_bits_across_a_stop(optimizer, tmp_path):
+    """Only with this many pairs does torch turn to sums in no fixed order."""
+    large = ("group=Heis7", "model=mlp2", "d_mlp=1536", "train_frac=0.5", f"optimizer={optimizer}")
+    for folder, epochs in (("whole", 100), ("stopped", 50), ("stopped", 100)):
+        assert sweep(tmp_path / folder, *large, "seed=0", f"epochs={epochs}", flags=PACK) == 0
+    whole, stopped = (only_run(tmp_path / folder).metrics() for folder in ("whole", "stopped"))
+    np.testing.assert_array_equal(whole["train_loss"], stopped["train_loss"])
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 def test_runs_move_between_packs_and_cores_at_any_epoch(tmp_path):
     out = tmp_path / "mixed"
     assert sweep(tmp_path / "alone", *SHORT, "seed=0..1") == 0

@@ -1,18 +1,21 @@
 """The step of a pack: runs of one shape, stacked on a leading axis, on any device.
 
-No operation mixes two runs, so a NaN in one stays there. On CUDA the step is one replayed graph.
+No operation mixes two runs, so a NaN in one stays there. On CUDA the step is one replayed graph,
+and the evaluation another.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import cast
+from functools import cache, partial
+from itertools import chain
+from typing import TypeVar, cast
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lit_grok.errors import RunError
-from lit_grok.models import GroupModel
+from lit_grok.models import PIECES, GroupModel
 from lit_grok.training.evaluation import Scores
 from lit_grok.training.losses import measured
 from lit_grok.training.module import GrokModule
@@ -21,6 +24,7 @@ from lit_grok.training.schedules import Scaled
 MOST_EPOCHS = 100  # in one `advance`
 MOST_ERROR = 0.01  # of a gradient. A ReLU that rounds to its other side moves one by about 0.001
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+T = TypeVar("T")
 
 
 class _Stack:
@@ -31,14 +35,16 @@ class _Stack:
         self._compute = torch.vmap(partial(model.compute, activation=model.activation))
         self._loss = modules[0].loss
         self._shapes = {name: weight.shape for name, weight in model.named_parameters()}
-        self._train = _stacked([module.data.train_pairs for module in modules], device)
+        train = _stacked([module.data.train_pairs for module in modules], device)
+        self._count = train[0].shape[1]
+        self._train = [pad(column, (0, -self._count % PIECES)) for column in train]
 
     def gradients(self, flat: Float[Tensor, "run weight"]) -> Float[Tensor, "run weight"]:
         weights, (a, b, labels) = flat.detach().requires_grad_(), self._train
         with torch.enable_grad():
             logits = self._compute(self.named(weights), a, b).logits
             losses = self._loss(logits.flatten(0, 1), labels.flatten()).view_as(labels)
-            return torch.autograd.grad(losses.mean(1).sum(), weights)[0]
+            return torch.autograd.grad(losses[:, : self._count].mean(1).sum(), weights)[0]
 
     def named(self, flat: Float[Tensor, "*run weight"]) -> dict[str, Tensor]:
         """Views of flat weights, by name."""
@@ -81,7 +87,17 @@ class PackStep(_Stack):
         self._settings = torch.tensor(rows, dtype=torch.float64, device=device).T[..., None].clone()
         self._rates = self._settings.new_zeros(MOST_EPOCHS, len(modules), 1)
         self._cursor = torch.zeros(1, dtype=torch.int64, device=device)
-        self._step = self._captured() if device == "cuda" else self._eager_step
+        self._host = torch.empty(self._state.shape, pin_memory=device == "cuda")
+        self._on_host = [
+            [view for row in block for view in self.named(row).values()]
+            for block in self._host.unbind(1)
+        ]
+        self._step, self._score = self._eager_step, self._eager_score
+        if device == "cuda":
+            state, settings = self._state.clone(), self._settings.clone()
+            self._step, self._score = _replayed(self._step), _replayed(self._score)
+            self._state.copy_(state)  # take the trial steps back
+            self._settings.copy_(settings)
 
     def advance(self, epochs: int) -> None:
         """Take the steps, with no wait on the host between them, and update the modules."""
@@ -90,10 +106,10 @@ class PackStep(_Stack):
         self._cursor.zero_()
         for _ in range(epochs):
             self._step()
-        for module, block in zip(self.modules, self._state.cpu().unbind(1), strict=True):
-            for tensors, row in zip(_state(module), block, strict=True):
-                for tensor, values in zip(tensors, self.named(row).values(), strict=True):
-                    tensor.copy_(values)
+        self._host.copy_(self._state)
+        for module, views in zip(self.modules, self._on_host, strict=True):
+            for tensor, values in zip(chain(*_state(module)), views, strict=True):
+                tensor.copy_(values)
             module.epoch += epochs
             module.engines_used["pack"] = None
             for state in module.trainer.optimizers[0].state.values():
@@ -101,17 +117,20 @@ class PackStep(_Stack):
             if schedule := _schedule(module):
                 schedule.skip(epochs)
 
-    @torch.no_grad()
     def evaluate(self) -> list[Scores]:
-        a, b, labels = self._all
-        logits = self._compute(self.named(self._state[0]), a, b).logits
-        losses = measured(self._loss, logits.flatten(0, 1), labels.flatten()).view_as(labels).cpu()
-        scores = []
-        for module, own, guesses in zip(self.modules, losses, logits.argmax(-1).cpu(), strict=True):
+        scores, results = [], (result.cpu() for result in self._score())
+        for module, own, guesses in zip(self.modules, *results, strict=True):
             assert module.split is not None
             train, test = (float(own[x].mean()) for x in (module.split.train, module.split.test))
             scores.append(Scores(train, test, guesses))
         return scores
+
+    @torch.no_grad()
+    def _eager_score(self) -> tuple[Float[Tensor, "run pair"], Int[Tensor, "run pair"]]:
+        a, b, labels = self._all
+        logits = self._compute(self.named(self._state[0]), a, b).logits
+        losses = measured(self._loss, logits.flatten(0, 1), labels.flatten())
+        return losses.view_as(labels), logits.argmax(-1)
 
     def _eager_step(self) -> None:
         """torch's AdamW, with settings and a step count for each run."""
@@ -127,20 +146,29 @@ class PackStep(_Stack):
         deviation = square.sqrt() / (1 - beta2**step).sqrt().float() + eps.float()
         weights.sub_((lr / (1 - beta1**step)).float() * mean / deviation)
 
-    def _captured(self) -> Callable[[], None]:
-        state, settings = self._state.clone(), self._settings.clone()
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # the libraries set themselves up outside the capture
-            for _ in range(3):
-                self._eager_step()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self._eager_step()
-        self._state.copy_(state)  # take the warm-up steps back
-        self._settings.copy_(settings)
-        return graph.replay
+
+def _replayed(work: Callable[[], T]) -> Callable[[], T]:
+    """As a CUDA graph, which writes each result over the last. The work is done once meanwhile."""
+    side = _side_stream(torch.cuda.current_device())
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # the libraries set themselves up outside the capture
+        work()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        result = work()
+
+    def replay() -> T:
+        graph.replay()
+        return result
+
+    return replay
+
+
+@cache
+def _side_stream(card: int) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for good for each stream that it has met."""
+    return torch.cuda.Stream(card)
 
 
 def _stacked(rows: Sequence[Sequence[Tensor]], device: str) -> list[Tensor]:

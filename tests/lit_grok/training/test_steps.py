@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.textbook import Textbook
 from lit_grok import GrokModule, RunConfig
+from lit_grok.models._product import LEAST_PIECE, PIECES
 from lit_grok.tasks.data import Batch
 from lit_grok.training.engines.autograd import AutogradEngine
 from lit_grok.training.engines.pack import PackStep
@@ -202,6 +203,18 @@ def test_a_loss_is_right_however_small(engine, margin):
         PackStep([module], "cpu").evaluate()[0] if engine == "pack" else module.engine().evaluate()
     )
     assert scores[:2] == pytest.approx([math.log1p(5 * math.exp(-margin))] * 2, rel=1e-5, abs=0)
+
+
+@every_device
+@pytest.mark.parametrize("keys", [{}, {"model": "mlp2"}, {"n_layers": 2}], ids=str)
+def test_a_pack_of_many_pairs_pads_them_and_sums_them_in_pieces(keys, device):
+    shape = {"group": "C59", "train_frac": 0.6, "d_model": 8, "d_mlp": 12, "activation": "gelu"}
+    modules = [make(**shape, **keys, seed=seed) for seed in range(2)]
+    pairs = len(modules[0].split.train)
+    assert pairs % PIECES and pairs > PIECES * LEAST_PIECE
+    step = PackStep(modules, device)
+    for module, gradients in zip(modules, step.gradients(step._state[0]).cpu(), strict=True):
+        assert_gradients(module, step.named(gradients))
 
 
 @every_device

@@ -13,6 +13,7 @@ from analysis.report.formation import RULES
 from analysis.report.ranking import MANY_GROUPS, correlations, difficulties
 from analysis.stats.correlation import ceiling
 from analysis.stats.means import mean
+from lit_grok.groups.blocks import real_dim
 from lit_grok.instruments.result import Json
 
 Runs = Mapping[str, Json]
@@ -155,7 +156,7 @@ def _blocks(groups: Sequence[Sequence[Json]]) -> Json:
 
 
 def _real_dim(block: Json) -> int:
-    return block["irrep_dim"] * (1 if block["kind"] == "real" else 2)
+    return real_dim(block["irrep_dim"], block["kind"])
 
 
 def _later(run: Json, rule: str, least_irrep: int) -> float | None:

@@ -16,6 +16,7 @@ from analysis.report.least_data import least_data
 from analysis.report.measures import neurons_by_subgroup, probes_by_subgroup, seed_measures
 from analysis.report.ranking import MANY_GROUPS, correlations, difficulties, ranking
 from analysis.report.runs import OUTCOMES, Run, message
+from analysis.report.selection import Selection
 from analysis.report.summary import summary
 from analysis.report.swept import sortable, swept
 from analysis.stats.estimate import LEVEL, MIN_SEEDS
@@ -45,7 +46,8 @@ def findings(
     def group(label: str) -> Group | None:
         return next(filter(None, (run.group() for run in runs if run.label == label)), None)
 
-    found = [_setting(members, rows, group) for members in settings.values()]
+    selection = Selection(answers)
+    found = [_setting(own, rows, group, selection.is_fair(own)) for own in settings.values()]
     found.sort(key=lambda s: (-len(s["runs"]), *map(sortable, s["config"].values())))
     _add_titles(found)
     searches, least = over_seeds(answers), least_data(answers, group)
@@ -60,7 +62,7 @@ def findings(
         "answers": [answer.model_dump() for answer in answers],
         "searches": searches,
         "least_data": least,
-        "swept": swept([run for run in runs if not run.imported]),
+        "swept": swept([run for run in runs if not run.imported], selection),
         "settings": found,
         "runs": list(rows.values()),
     }
@@ -102,13 +104,16 @@ def run_row(run: Run, record: Json) -> Json:
 
 
 def _setting(
-    runs: Sequence[Run], rows: Mapping[str, Json], group: Callable[[str], Group | None]
+    runs: Sequence[Run],
+    rows: Mapping[str, Json],
+    group: Callable[[str], Group | None],
+    is_fair: bool,
 ) -> Json:
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(run.label, []).append(run)
     is_many, comparisons = len(groups) >= MANY_GROUPS, []
-    for (first, second), shared in _pairs(groups, group, is_many).items():
+    for (first, second), shared in _pairs(groups, group, is_many).items() if is_fair else ():
         found = compare(groups[first], groups[second], rows)
         comparisons.append({"same_character_table": shared} | found)
     listed = [_group(members, rows) for members in groups.values()]
@@ -122,11 +127,12 @@ def _setting(
         "arms": sorted({run.manifest.arm for run in runs} - {""}),
         "runs": [run.id for run in runs],
         "provisional": any(run.manifest.outcome() == "unfinished" for run in runs),
+        "chosen_by_outcome": not is_fair,
         "median_grok_epoch": asdict(median([run.observation for run in runs if run.observation])),
         "groups": listed,
         "ranking": ranking(listed) if is_many else None,
-        "correlations": correlations(listed, difficulties(listed)) if is_many else [],
-        "by_order": by_order(listed, comparisons, rows) if is_many else [],
+        "correlations": correlations(listed, difficulties(listed)) if is_many and is_fair else [],
+        "by_order": by_order(listed, comparisons, rows) if is_many and is_fair else [],
         "comparisons": comparisons,
     }
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from analysis.report.ranking import INVARIANTS
+from analysis.report.runs import NEAR_THRESHOLD
 from lit_grok.instruments.result import Json
 from lit_grok.wording import counted
 
@@ -46,15 +47,17 @@ def _outcomes(runs: Sequence[Json]) -> str:
     rest = {
         "near_threshold": "ended near the threshold",
         "partial": "learned part of the table",
-        "stuck": "stayed stuck",
+        "stuck": "ended stuck",
         "diverged": "diverged",
         "unfinished": "had not finished",
         "failed": "failed",
     }
     others = ", ".join(f"{counts[key]:,} {text}" for key, text in rest.items() if counts[key])
-    return (
-        f"{counts['grokked']:,} of {counted(trained, 'run')} grokked{'; ' * bool(others)}{others}."
-    )
+    ends = (run["last"]["test_acc"] for run in runs if run["outcome"] == "grokked")
+    fallen = sum(accuracy < NEAR_THRESHOLD for accuracy in ends)
+    back = f", of which {fallen:,} fell back below {NEAR_THRESHOLD} by the end" * bool(fallen)
+    grokked = f"{counts['grokked']:,} of {counted(trained, 'run')} grokked{back}"
+    return f"{grokked}{'; ' * bool(others)}{others}."
 
 
 def _best_setting(settings: Sequence[Json]) -> Iterator[str]:
@@ -93,22 +96,23 @@ def _pairs(setting: Json) -> Iterator[str]:
 
 
 def _pair(pair: Json) -> Iterator[str]:
-    ratio, test = pair["grok"]["restricted_mean"]["ratio"], pair["grok"]["log_rank"]
-    if not ratio["value"]:
+    means, test = pair["grok"]["restricted_mean"], pair["grok"]["log_rank"]
+    if not (ratio := means["ratio"])["value"]:
         return
     slower, faster = (pair["second"], pair["first"])[:: 1 if ratio["value"] >= 1 else -1]
     times = max(ratio["value"], 1 / ratio["value"])
     kin = ", which has the same character table" * bool(pair["same_character_table"])
     seeds = counted(len(pair["seeds"]), "seed")
-    medians = pair["grok"]["median"].values()
-    bound = "at least " * any(median["value"] is None for median in medians)
-    text = f"{slower} took {bound}{times:.2g} times as long to grok as {faster}{kin}."
+    factor = f"{times:,.{int(times < 10)}f} times" if times >= 1.05 else "about"
+    text = f"{slower} took {factor} as long to grok as {faster}{kin}."
+    if pair["seeds_both_grokked"] != pair["seeds"]:
+        text = f"Counted up to epoch {means['horizon']:,}, {text}"
     if test["p"] is None:
         yield f"{text} With {seeds} there is no test of that."
     elif test["p_corrected"] < ALPHA:
-        yield f"{text} Over {seeds}, that is unlikely to be chance."
+        yield f"{text} Over {seeds}, the difference is unlikely to be chance."
     else:
-        yield f"{text} Over {seeds}, that could be chance."
+        yield f"{text} Over {seeds}, any difference could be chance."
     # Kept blocks need not solve the task, so a difference in them may be the rule's.
     rows = (row for name, row in pair["measures"].items() if not name.endswith("_kept"))
     tested = [row["difference"] for row in rows if row["difference"]["p"] is not None]

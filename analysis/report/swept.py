@@ -6,6 +6,7 @@ from typing import Any
 
 from analysis.report.ranking import MANY_GROUPS
 from analysis.report.runs import Run
+from analysis.report.selection import Selection
 from analysis.stats.survival import median
 from lit_grok.config import RunConfig
 from lit_grok.instruments.result import Json
@@ -15,11 +16,11 @@ def sortable(value: object) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (float("-inf"), str(value))
 
 
-def swept(runs: Sequence[Run]) -> list[Json]:
+def swept(runs: Sequence[Run], selection: Selection) -> list[Json]:
     """One entry for each key, and one for each two. A slice holds every other key fixed.
 
     Few groups each have their own slices. Many are pooled: those that every point has, since
-    groups differ in difficulty.
+    groups differ in difficulty. A point whose runs were chosen by their outcomes is left out.
     """
     blank = RunConfig.defaults() | {"changed_by": "none"}
     settings = {run.id: blank | run.setting for run in runs}
@@ -33,7 +34,11 @@ def swept(runs: Sequence[Run]) -> list[Json]:
             fixed = tuple((key, own[key]) for key in varying if key not in keys)
             points = slices.setdefault((None if is_pooled else run.label, fixed), {})
             points.setdefault(tuple(own[key] for key in keys), []).append(run)
-        if wide := [*_slices(slices)]:
+        fair = {
+            name: {at: own for at, own in points.items() if selection.is_fair(own, is_pooled)}
+            for name, points in slices.items()
+        }
+        if wide := [*_slices({name: points for name, points in fair.items() if points})]:
             found.append({"keys": [*keys], "slices": wide})
     return found
 

@@ -20,6 +20,11 @@ KINDS = {1: "real", 0: "complex", -1: "quaternionic"}
 _SUFFIXES = {1: "", 0: "c", -1: "q"}
 
 
+def real_dim(irrep_dim: int, kind: str) -> int:
+    """Of an irrep over the real numbers: d, or 2d if it is complex or quaternionic."""
+    return irrep_dim * (1 if kind == "real" else 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """The real functions spanned by the entries of an irrep and of its conjugate.
@@ -46,8 +51,7 @@ class Block:
 
     @property
     def real_dim(self) -> int:
-        """Of the irrep over the real numbers: d, or 2d if it is complex or quaternionic."""
-        return self.irrep_dim * (1 if self.indicator == 1 else 2)
+        return real_dim(self.irrep_dim, self.kind)
 
     @property
     def baseline(self) -> float:

@@ -8,7 +8,16 @@ from lit_grok.errors import InputError
 from lit_grok.groups import catalogue
 from lit_grok.groups.load import is_table_path, load_group
 
-_ORDERS = re.compile(r"([0-9]{1,9})(?:\.\.([0-9]{1,9}))?(?:,abelian=(true|false))?")
+_RANGE = r"([0-9]{1,9})(?:\.\.([0-9]{1,9}))?"
+_FILTERS = {
+    "ids": rf"{_RANGE}(?:by([1-9][0-9]{{0,8}}))?",
+    "abelian": "true|false",
+    "every": "[1-9][0-9]{0,8}",
+}
+_USAGE = (
+    "write SmallGroups(64) or SmallGroups(24..48, abelian=false, ids=1..50 by 3, every=2); "
+    "one group is SmallGroup(32,19)"
+)
 
 
 def select_groups(text: str, base: Path) -> list[str]:
@@ -23,21 +32,33 @@ def select_groups(text: str, base: Path) -> list[str]:
 
 
 def _of_orders(arguments: str) -> list[str]:
-    if not (match := _ORDERS.fullmatch(arguments)):
-        raise InputError(
-            "write SmallGroups(64) or SmallGroups(24..48, abelian=false); one group is "
-            "SmallGroup(32,19)"
-        )
-    names = []
-    for order in range(int(match[1]), int(match[2] or match[1]) + 1):
-        numbers = set(range(1, catalogue.count_groups(order) + 1))
-        if match[3]:
-            abelian = catalogue.abelian_numbers(order)
-            numbers = abelian if match[3] == "true" else numbers - abelian
-        names += [catalogue.small_group_name(order, number) for number in sorted(numbers)]
+    """Within each order, `ids` and `abelian` apply first, and `every` to what is left."""
+    orders, *items = arguments.split(",")
+    given = {
+        key: re.fullmatch(_FILTERS[key], value)
+        for key, _, value in (item.partition("=") for item in items)
+        if key in _FILTERS
+    }
+    filters = {key: match for key, match in given.items() if match}
+    if not (ends := re.fullmatch(_RANGE, orders)) or len(filters) < len(items):
+        raise InputError(_USAGE)
+    names, every = [], int(filters["every"][0]) if "every" in filters else 1
+    for order in _numbers(*ends.groups()):
+        numbers = [*range(1, catalogue.count_groups(order) + 1)]
+        if "ids" in filters:
+            wanted = _numbers(*filters["ids"].groups())
+            numbers = [number for number in numbers if number in wanted]
+        if "abelian" in filters:
+            abelian, is_wanted = catalogue.abelian_numbers(order), filters["abelian"][0] == "true"
+            numbers = [number for number in numbers if (number in abelian) == is_wanted]
+        names += [catalogue.small_group_name(order, number) for number in numbers[::every]]
     if not names:
         raise InputError("there is no such group")
     return names
+
+
+def _numbers(first: str, last: str | None, step: str | None = None) -> range:
+    return range(int(first), int(last or first) + 1, int(step or 1))
 
 
 def _with_twins(spec: str, base: Path) -> list[str]:

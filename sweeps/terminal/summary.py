@@ -18,6 +18,8 @@ from sweeps.planning.space import Space, shipped_spaces
 from sweeps.terminal.progress import SweepProgress
 
 _STATES = ("grokked", "not_grokked", "diverged", "unfinished", "not_begun", "failed")
+MOST_GROUPS = 12  # at one setting, with a row each
+MOST_TABLES = 4  # of answers, seed by seed
 
 
 def print_spaces(console: Console) -> None:
@@ -55,12 +57,18 @@ def print_dry_run(progress: SweepProgress, settings: Settings, start_seconds: fl
 
 
 def print_outcome(console: Console, plan: Plan, failed: Mapping[str, str]) -> None:
-    """One row for each group at each setting; seeds are pooled, and nothing else is."""
-    rows: dict[tuple[str, str, str], list[Job]] = {}
+    """A row for each group at each setting, or one for all of a setting's many groups."""
+    by_group: dict[tuple[str, str, str], list[Job]] = {}
     for job in plan.jobs:
         changers = plan.stored[job.name].changed_by if job.name in plan.stored else []
         setting = " ".join([plan.setting(job), *(f"changed_by={c}" for c in changers)]).strip()
-        rows.setdefault((job.config.group, job.group.digest, setting), []).append(job)
+        by_group.setdefault((job.config.group, job.group.digest, setting), []).append(job)
+    rows: dict[tuple[str, str, str], list[Job]] = {}
+    groups = Counter(setting for *_, setting in by_group)
+    for (group, digest, setting), jobs in by_group.items():
+        if groups[setting] > MOST_GROUPS:
+            group, digest = f"{groups[setting]:,} groups", ""
+        rows.setdefault((group, digest, setting), []).extend(jobs)
     has_settings = any(setting for *_, setting in rows)
 
     def state(job: Job) -> str:
@@ -90,8 +98,11 @@ def print_outcome(console: Console, plan: Plan, failed: Mapping[str, str]) -> No
 
 
 def print_answers(console: Console, answers: Sequence[Answer]) -> None:
-    for entry in over_seeds(answers):
-        console.print(f"\n{entry['title']} {entry['sentence']}")
+    console.print()
+    for entry in (entries := over_seeds(answers)):
+        console.print(f"{entry['title']} {entry['sentence']}")
+        if len(entries) > MOST_TABLES:
+            continue
         table = Table(*entry["header"], box=box.SIMPLE)
         for row in entry["rows"]:
             table.add_row(*map(str, row))

@@ -207,6 +207,12 @@ def test_a_group_with_too_many_subgroups_trains(tmp_path):
     assert only_run(tmp_path).manifest().status == "not_grokked"
 
 
+def test_many_groups_share_one_row_of_the_outcome(tmp_path, capsys):
+    assert sweep(tmp_path, *TINY, "group=SmallGroups(5..11)", "epochs=10") == 0
+    table = capsys.readouterr().out.rpartition("runs done]")[2]
+    assert "14 groups   14 " in table and "SmallGroup" not in table
+
+
 def test_a_dry_run_tells_what_remains_and_writes_nothing(tiny_sweep, capsys):
     before = contents(tiny_sweep)
     assert sweep(tiny_sweep, *TINY, "seed=0..1", flags=["--dry-run"]) == 0

@@ -137,7 +137,36 @@ def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(made
     least = min(tests, key=lambda test: test["p"])
     assert (least["tests"], least["p_corrected"]) == (6, pytest.approx(6 * least["p"]))
     assert found["summary"][0] == "24 of 24 runs grokked."
-    assert found["summary"][1].endswith("same character table. Over 6 seeds, that could be chance.")
+    assert found["summary"][1].endswith(
+        "about as long to grok as D4, which has the same character table. "
+        "Over 6 seeds, any difference could be chance."
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "sentence"),
+    [
+        ([10, 10], [1500, 1500], "C5 took 150 times as long to grok as C4."),
+        ([100, 100], [120, 140], "C5 took 1.3 times as long to grok as C4."),
+        ([200, None], [None, None], "Counted up to epoch 1,600, C5 took 1.8 times as long"),
+    ],
+)
+def test_the_summary_gives_a_ratio_and_says_where_it_is_cut_off(
+    first, second, sentence, made_up, tmp_path
+):
+    for name, epochs in {"C4": first, "C5": second}.items():
+        for seed, grok in enumerate(epochs):
+            made_up(tmp_path, name, seed, grok=grok, last=1600, epochs=1600)
+    assert found_in(tmp_path)["summary"][1].startswith(sentence)
+
+
+def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, tmp_path):
+    made_up(tmp_path, "C5", 0, grok=50)
+    manifest = (folder := made_up(tmp_path, "C5", 1, grok=50)).manifest()
+    manifest.last = manifest.last.model_copy(update={"test_acc": 0.1})
+    folder.write_manifest(manifest)
+    sentence = "2 of 2 runs grokked, of which 1 fell back below 0.9 by the end."
+    assert found_in(tmp_path)["summary"][0] == sentence
 
 
 def test_a_run_that_groks_and_then_diverges_has_one_answer(made_up, tmp_path):

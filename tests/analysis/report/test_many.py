@@ -12,7 +12,7 @@ from analysis.stats.correlation import ceiling, lead, spearman
 from analysis.stats.multiple import holm
 from lit_grok.groups import Group, load_group
 from lit_grok.groups.invariants import invariants
-from lit_grok.runs.answers import Answer
+from lit_grok.runs.answers import Answer, Trial, write_answers
 from lit_grok.runs.snapshot import Snapshot
 
 NAMES = ("C8", "D4", "Q8", "S3", "D6", "Dic3", "A4", "S4", "D5", "Heis3", "C2^3")
@@ -131,6 +131,28 @@ def test_thresholds_over_many_groups_are_set_against_the_invariants():
     assert entry["groups"][-1]["groks_at"] is None
     assert entry["groups"][0]["tian"] == pytest.approx(2.75 * math.log(16) / 16)
     assert least_data(answers[:8], groups.get) == []
+
+
+def test_values_that_bisection_tried_for_only_some_are_not_compared(made_up, tmp_path, report):
+    """0.5 was tried for everyone, 0.6 for both seeds of C5, and 0.4 for one seed of each group."""
+    answers = []
+    for group in ("C4", "C5"):
+        for seed in range(2):
+            trials = []
+            for share in [0.3, 0.5, 0.7, *[0.6] * (group == "C5"), *[0.4] * seed]:
+                run = made_up(tmp_path, group, seed, grok=100, train_frac=share).name
+                values = {"train_frac": share}
+                trials.append(Trial(run=run, values=values, grok_epoch=100, peak_test_acc=1))
+            same = {"kind": "threshold", "arm": "", "keys": ["train_frac"], "finished": True}
+            point = {"group": group, "seed": seed}
+            answers.append(Answer(id=f"{group} {seed}", point=point, trials=trials, **same))
+    write_answers(tmp_path, answers)
+    _, found = report(tmp_path, only="none")
+    settings = {s["config"]["train_frac"]: s for s in found["settings"]}
+    assert {share for share, s in settings.items() if s["chosen_by_outcome"]} == {0.4, 0.6}
+    assert {share for share, s in settings.items() if s["comparisons"]} == {0.3, 0.5, 0.7}
+    along = {s["group"]: [p["at"][0] for p in s["points"]] for s in found["swept"][0]["slices"]}
+    assert along == {"C4": [0.3, 0.5, 0.7], "C5": [0.3, 0.5, 0.6, 0.7]}
 
 
 def test_the_outcome_along_each_swept_key_and_over_two(made_up, tmp_path, report):

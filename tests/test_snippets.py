@@ -13,7 +13,6 @@ import pytest
 from support.lab import ROOT, analyze, only_run, snippets
 
 import sweeps.run
-from lit_grok.groups import load_group
 
 RUN_ELSEWHERE = ("clusters.md", "extending.md", "python.md")
 PAGES = [
@@ -34,8 +33,7 @@ def desk(grokked_sweep, tmp_path_factory):
             analyze("export", only_run(Path("runs/quick")).path, "--out", "theirs.safetensors") == 0
         )
         Path("tables").mkdir()
-        table = load_group("S3").table
-        Path("tables/mine.csv").write_text("\n".join(",".join(map(str, row)) for row in table))
+        Path("tables/mine.csv").write_text(snippets("docs/tables.md", "text")[0])
         Path("mine.yaml").write_text(snippets("docs/spaces.md", "yaml")[0])
         Path("mine.py").write_text(snippets("docs/callbacks.md", "python")[0])
     return folder

@@ -174,7 +174,7 @@ def _group(runs: Sequence[Run], rows: Mapping[str, Json]) -> Json:
         "outcomes": {name: outcomes.count(name) for name in OUTCOMES},
         "never_fit": sum(run.manifest.epoch_of("fit") is None for run in ended),
         "median_grok_epoch": asdict(median(observed)),
-        "mean_grok_epoch_of_grokked": asdict(mean([row["grok_epoch"] for row in grokked])),
+        "mean_grok_epoch_of_grokked": asdict(mean([row["grok_epoch"] for row in grokked], least=0)),
         "kaplan_meier": [asdict(step) for step in kaplan_meier(observed)],
         "measures": {
             name: asdict(mean([seed[name] for seed in measures if seed.get(name) is not None]))

@@ -1,5 +1,6 @@
 """Means over seeds and their differences, from one number a seed."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from statistics import fmean
@@ -14,8 +15,8 @@ ROUNDING = 1e-9
 NO_SPREAD = "every seed gives the same value, so there is no interval"
 
 
-def mean(values: Sequence[float]) -> Estimate:
-    """With Student's interval."""
+def mean(values: Sequence[float], least: float = -math.inf, most: float = math.inf) -> Estimate:
+    """With Student's interval, cut off at the bounds that the true mean cannot pass."""
     n = len(values)
     if n == 0:
         return Estimate(0, note="no seed gives a value")
@@ -23,7 +24,8 @@ def mean(values: Sequence[float]) -> Estimate:
         return Estimate(1, values[0], note="one seed gives no interval")
     if _constant(values):
         return Estimate(n, fmean(values), note=NO_SPREAD)
-    return Estimate(n, fmean(values), *stats.ttest_1samp(values, 0).confidence_interval(LEVEL))
+    low, high = stats.ttest_1samp(values, 0).confidence_interval(LEVEL)
+    return Estimate(n, fmean(values), max(least, low), min(most, high))
 
 
 def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:

@@ -160,6 +160,13 @@ def test_the_summary_gives_a_ratio_and_says_where_it_is_cut_off(
     assert found_in(tmp_path)["summary"][1].startswith(sentence)
 
 
+def test_no_interval_holds_a_negative_epoch(made_up, tmp_path):
+    for seed, grok in enumerate((10, 10, 150)):
+        made_up(tmp_path, "C5", seed, grok=grok)
+    found = found_in(tmp_path)["settings"][0]["groups"][0]["mean_grok_epoch_of_grokked"]
+    assert (found["low"], found["high"]) == (0, pytest.approx(170 / 3 + 4.3027 * 140 / 3, rel=1e-4))
+
+
 def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, tmp_path):
     made_up(tmp_path, "C5", 0, grok=50)
     manifest = (folder := made_up(tmp_path, "C5", 1, grok=50)).manifest()

@@ -7,12 +7,15 @@ import re
 import shlex
 import shutil
 from contextlib import chdir
+from importlib import metadata
 from pathlib import Path
 
 import pytest
-from support.lab import ROOT, analyze, only_run, snippets
+import torch
+from support.lab import ROOT, TINY, analyze, only_run, snippets, sweep
 
 import sweeps.run
+from analysis import open_run
 
 RUN_ELSEWHERE = ("clusters.md", "extending.md", "python.md")
 PAGES = [
@@ -69,6 +72,24 @@ def test_the_blocks_of_a_page_run(page, desk, monkeypatch):
         if not line.startswith(NOT_OUR_COMMANDS):
             _, script, *words = shlex.split(line, comments=True)
             assert {"sweeps/run.py": plan, "analysis/run.py": analyse}[script](*words) == 0, line
+
+
+def test_transformer_lens_loads_an_export_as_the_page_shows(tmp_path, monkeypatch):
+    """It is no dependency, so this runs only where it has been installed."""
+    pytest.importorskip("transformer_lens")
+    monkeypatch.chdir(tmp_path)
+    assert sweep("ours", *TINY, "model=transformer", "epochs=20") == 0
+    ours = open_run(only_run(Path("ours")).path)
+    assert analyze("export", ours.path, "--out", "model.safetensors") == 0
+    save, current, older = snippets("docs/importing.md", "python")
+    if is_older := int(metadata.version("transformer-lens").partition(".")[0]) < 4:
+        reading, _, rest = re.sub(r"from transformer_lens.*\n", "", current).partition("cfg = ")
+        current = reading + older + rest.partition("\n\n")[2]
+    exec(current + save * is_older, names := {})
+    wanted = ours.snapshot().activations("logits")["logits"][1, 2]
+    torch.testing.assert_close(names["logits"], wanted)
+    if is_older:
+        assert analyze("import", "model.pt", "--group", "D6", "--out", "back") == 0
 
 
 @pytest.mark.parametrize("page", ["CHANGELOG.md", *PAGES, *(f"docs/{p}" for p in RUN_ELSEWHERE)])

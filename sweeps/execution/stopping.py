@@ -12,7 +12,20 @@ from types import FrameType
 from lit_grok.command import ending_signals, tell
 
 PATIENCE = 30.0  # seconds for the runs to save and for Ray to shut down
-HOLD = 2.0  # seconds for a Ray that was sent SIGTERM with us to end
+
+
+@contextmanager
+def sigterm_blocked(is_blocked: bool = True) -> Iterator[None]:
+    """In this thread, and for good in the processes that it starts meanwhile."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    how = signal.SIG_BLOCK if is_blocked else signal.SIG_UNBLOCK
+    before = signal.pthread_sigmask(how, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class StopRequest:
@@ -49,12 +62,7 @@ class StopRequest:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.status is not None and number == signal.SIGINT:
             self._deadline = 0
-        is_first = self.status is None
         self.request(128 + number)
-        if is_first and number == signal.SIGTERM and self.is_broken:
-            # SLURM and systemd signal every process. A call to a Ray that is ending would end
-            # this one with status 1, so it makes none until `_watch` has had time to see that.
-            time.sleep(HOLD)
 
     def _watch(self, done: threading.Event) -> None:
         """Leaving like this is as safe as `kill -9`: files are whole, and last.ckpt is recent."""

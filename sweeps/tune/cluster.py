@@ -75,6 +75,8 @@ def local_ray(cores: int, cards: tuple[Card, ...] = ()) -> Iterator[Path]:
         # The API server starts even without the dashboard, and asks cloud metadata addresses
         # which provider it is on. Tune does not need it.
         mock.patch.object(Node, "start_api_server"),
+        # Ray would send SIGTERM first, and wait a second for each server that blocks it.
+        mock.patch.object(Node, "kill_all_processes", _ungraceful(Node.kill_all_processes)),
         mock.patch.object(sys, "executable", _plain_python(Path(scratch))),
         _connected(
             address="local",
@@ -125,6 +127,10 @@ def check_address(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except OSError as error:
         raise InputError(f"--address {address}: no Ray cluster answers there ({error})") from None
+
+
+def _ungraceful(kill: Callable[..., None]) -> Callable[..., None]:
+    return lambda node, **options: kill(node, **options | {"allow_graceful": False})
 
 
 def _plain_python(scratch: Path) -> str:

@@ -10,7 +10,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from lit_grok.runs.atomic import write_atomic
-from sweeps.execution.stopping import StopRequest
+from sweeps.execution.stopping import StopRequest, sigterm_blocked
 from sweeps.planning.job import Job, Listener, Settings, Update
 from sweeps.planning.trials import Allocation
 from sweeps.tune.trial import run_trial, trial_config, updates_in
@@ -56,7 +56,8 @@ def tune_trials(
 
 def _trial(config: dict[str, Any], scratch: Path, settings: Settings, stop_file: Path) -> None:
     jobs = cloudpickle.loads(_jobs_file(scratch, _runs(config)[0]).read_bytes())
-    run_trial(jobs, settings, stop_file.exists, partial(_share_of_cores, scratch))
+    with sigterm_blocked(False):  # a user's code must be able to end a process that it starts
+        run_trial(jobs, settings, stop_file.exists, partial(_share_of_cores, scratch))
 
 
 def _share_of_cores(scratch: Path) -> int:

@@ -17,6 +17,7 @@ sys.path[0] = str(ROOT)
 import numpy as np
 
 from lit_grok import RunConfig
+from lit_grok.events import Evaluation, EventDetector
 from lit_grok.experiment import Resolver
 from lit_grok.groups import Group
 from lit_grok.groups.catalogue import count_groups, small_group
@@ -25,7 +26,6 @@ from lit_grok.runs.cells import csv_text
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import Snapshot
-from lit_grok.training.events import Evaluation, EventDetector
 
 
 def write_run(out: Path, group: Group, seed: int, grok: float) -> None:

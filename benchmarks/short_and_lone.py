@@ -18,8 +18,8 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import psutil
 
+from lit_grok.kernels.tiles import TiledStep
 from lit_grok.runs.provenance import cpu_name
-from lit_grok.training.engines.kernels.tiles import TiledStep
 from sweeps import train
 
 LONE: list[dict[str, Any]] = [

@@ -13,8 +13,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lit_grok.errors import RunError
 from lit_grok.naming.user_code import is_library_class
 from lit_grok.runs.folder import RunFolder
-from lit_grok.runs.logger import RunLogger
 from lit_grok.runs.manifest import Manifest
+from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
 from lit_grok.training.optimizer_state import (
     is_same_optimizer,

@@ -10,7 +10,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from callbacks.base import RunCallback
 from lit_grok.config import BUDGET, RunConfig
 from lit_grok.runs.event_file import EventFile
-from lit_grok.runs.logger import RunLogger
+from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
 
 _CHARTS = {

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from callbacks.base import RunCallback
 from callbacks.heatmap import paint_energy
 from lit_grok.instruments.energy import by_kind, measure_energy
-from lit_grok.runs.logger import RunLogger
+from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
 
 MOST_COLUMNS = 512  # of the heat map; then every other one is dropped

@@ -6,7 +6,7 @@ from lightning import LightningModule, Trainer
 
 from callbacks.base import RunCallback
 from lit_grok.errors import Diverged
-from lit_grok.training.events import EventDetector
+from lit_grok.events import EventDetector
 from lit_grok.training.module import GrokModule
 
 

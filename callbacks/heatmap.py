@@ -13,8 +13,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
+from lit_grok.events import Event
 from lit_grok.groups import Block
-from lit_grok.training.events import Event
 
 RANGE = 16
 COLOUR_MAP = "RdBu_r"  # white is the baseline

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -10,9 +11,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from callbacks.base import RunCallback
+from lit_grok.events import COMPARED_AT, GROK_STREAK, SOLVED, EventDetector
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.snapshot import Snapshot
-from lit_grok.training.events import COMPARED_AT, GROK_STREAK, SOLVED, EventDetector
 from lit_grok.training.module import GrokModule
 
 AROUND_EVENT = 6  # evaluations on each side
@@ -110,7 +111,7 @@ class DenseSnapshots(RunCallback):
             while self.recent[0][0] < first:
                 self.recent.popleft()
 
-    def latest(self) -> tuple[int, dict[str, Tensor]] | None:
+    def latest(self) -> tuple[int, Mapping[str, Tensor]] | None:
         """The last evaluation's epoch and weights."""
         stored = max(self.written, default=-1)
         if self.recent and self.recent[-1][0] >= stored:

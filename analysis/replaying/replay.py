@@ -18,20 +18,19 @@ from lit_grok.devices import cpu_only
 from lit_grok.errors import DamagedFile, RunError
 from lit_grok.experiment import Experiment
 from lit_grok.instruments import Context
+from lit_grok.losses import Loss
 from lit_grok.randomness import isolated
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.cells import UNDEFINED, csv_text
 from lit_grok.runs.event_file import PREFIX
 from lit_grok.runs.folder import RunFolder
-from lit_grok.runs.logger import EpochLogger
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, open_snapshot, snapshots
 from lit_grok.runs.store import Store
-from lit_grok.tasks.data import Batch
+from lit_grok.tasks.data import Batch, Scores
 from lit_grok.threads import one_thread
-from lit_grok.training.evaluation import Scores
-from lit_grok.training.losses import Loss
+from lit_grok.training.logger import EpochLogger
 from lit_grok.training.module import GrokModule
 from lit_grok.training.trainer import GrokTrainer
 

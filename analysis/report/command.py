@@ -24,10 +24,10 @@ from analysis.report.record import TRACES, run_record, stored_record
 from analysis.report.runs import Run, read_sweeps
 from lit_grok.command import tell
 from lit_grok.errors import DamagedFile, InputError
+from lit_grok.events import COMPARED_AT
 from lit_grok.instruments.result import Json
 from lit_grok.runs.answers import Answer, read_answers
 from lit_grok.runs.atomic import write_atomic
-from lit_grok.training.events import COMPARED_AT
 from lit_grok.wording import counted
 
 

@@ -12,11 +12,11 @@ from analysis.report.measures import own_numbers
 from analysis.report.runs import Run, message
 from analysis.user_models import name_models
 from lit_grok.errors import NotNamed, RunError, Undefined
+from lit_grok.events import COMPARED_AT, SOLVED
 from lit_grok.instruments.result import Json
 from lit_grok.runs.snapshot import Snapshot, open_snapshot, snapshots
 from lit_grok.runs.store import Store
 from lit_grok.threads import one_thread
-from lit_grok.training.events import COMPARED_AT, SOLVED
 
 TRACES = "traces"
 # Only grokked runs are pooled, and a run's own figure shows neither of these.

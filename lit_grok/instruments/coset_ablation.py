@@ -22,8 +22,8 @@ from lit_grok.instruments.result import (
     numbers_in,
     silently,
 )
+from lit_grok.losses.cross_entropy import exact_cross_entropy
 from lit_grok.models._product import product
-from lit_grok.training.losses.cross_entropy import exact_cross_entropy
 
 # A direction whose deviation is under this share of the features' length is float32's rounding.
 ROUNDING = 1e-6

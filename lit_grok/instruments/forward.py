@@ -16,10 +16,10 @@ from lit_grok.groups import Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.network import activations, logits
 from lit_grok.instruments.result import NOT_FINITE, Result
+from lit_grok.losses.cross_entropy import exact_cross_entropy
 from lit_grok.models import Activations, Weights, about
 from lit_grok.tasks.formulas import Table
 from lit_grok.tasks.split import Split
-from lit_grok.training.losses.cross_entropy import exact_cross_entropy
 
 if TYPE_CHECKING:
     from lit_grok.instruments.kernels.mlp import TabledMLP

@@ -8,6 +8,7 @@ from torch import nn
 from lit_grok.config import RunConfig
 from lit_grok.models._about import About, about
 from lit_grok.models._base import ACTIVATIONS, Activations, GroupModel, Weights
+from lit_grok.models._network import Network
 from lit_grok.models._product import PIECES
 from lit_grok.models._recording import named_activations
 from lit_grok.models._roles import Roles, roles_of
@@ -26,6 +27,7 @@ __all__ = [
     "About",
     "Activations",
     "GroupModel",
+    "Network",
     "Roles",
     "Transformer",
     "TwoEmbeddingMLP",
@@ -48,6 +50,10 @@ def build_model(config: RunConfig, order: int) -> nn.Module:
     first = (config, order) if issubclass(registry.find(MODEL, spec), GroupModel) else (order,)
     with seeded(config.seed) if spec.source else nullcontext():
         model = registry.make(MODEL, spec, *first)
+        if any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
+            with torch.no_grad():  # a lazy layer draws its weights at its first call
+                model.eval()(torch.arange(order), torch.arange(order))
+            model.train()
     if config.init_scale != 1:
         with torch.no_grad():
             for weight in model.parameters():

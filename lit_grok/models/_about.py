@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from lit_grok.models._base import Weights
+from lit_grok.models._network import Network
 from lit_grok.tasks.formulas import Table
 
 
@@ -37,4 +38,9 @@ class _Described(dict[str, Tensor]):
 
 
 def about(weights: Weights) -> About:
+    if isinstance(weights, Network):
+        is_known = not weights.config.spec("model").source
+        return About(
+            weights.config.activation, weights.task.labels, None if is_known else weights.module
+        )
     return weights.about if isinstance(weights, _Described) else About()

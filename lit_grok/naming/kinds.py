@@ -42,7 +42,7 @@ class Kind:
 
 
 MODEL = Kind("model", "lit_grok.models", {"lit_grok.models.GroupModel": 2, "torch.nn.Module": 1})
-LOSS = Kind("loss", "lit_grok.training.losses", {_CALLABLE: 0})
+LOSS = Kind("loss", "lit_grok.losses", {_CALLABLE: 0})
 OPTIMIZER = Kind("optimizer", "lit_grok.training.optimizers", {"torch.optim.Optimizer": 1})
 SCHEDULE = Kind(
     "schedule",

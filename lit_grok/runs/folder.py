@@ -10,10 +10,10 @@ from filelock import BaseFileLock, FileLock
 from jaxtyping import Float
 
 from lit_grok.errors import InputError
+from lit_grok.events import Evaluation
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.columns import read_columns
 from lit_grok.runs.manifest import Manifest
-from lit_grok.training.events import Evaluation
 
 
 @dataclass(frozen=True, order=True)

@@ -9,11 +9,11 @@ from pydantic_core import from_json
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import DamagedFile, InputError
+from lit_grok.events import History
 from lit_grok.experiment import Experiment
 from lit_grok.groups.invariants import Invariants, invariants
 from lit_grok.naming.spec import parse_spec
 from lit_grok.runs.provenance import Provenance, provenance
-from lit_grok.training.events import History
 
 FORMAT_VERSION = 2
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from lit_grok.config import RunConfig
 from lit_grok.errors import DamagedFile, InputError, RunError, Undefined
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group
-from lit_grok.models import About, build_model, named_activations
+from lit_grok.models import Network, build_model, named_activations
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import FORMAT_VERSION, check_format
@@ -32,7 +32,7 @@ class Snapshot:
     In an `altered` one, a callback had changed the model's code, which no file holds.
     """
 
-    weights: dict[str, Tensor]
+    weights: Mapping[str, Tensor]
     epoch: int
     config: RunConfig
     group: Group
@@ -42,9 +42,13 @@ class Snapshot:
     altered: bool = False
 
     def __post_init__(self) -> None:
-        is_known = not (self.config.spec("model").source or self.altered)
-        about = About(self.config.activation, self.labels, None if is_known else cache(self.model))
-        object.__setattr__(self, "weights", about.attach(self.weights))
+        network = Network(self.config, self.task, dict(self.weights), cache(self.model))
+        object.__setattr__(self, "weights", network)
+
+    @property
+    def network(self) -> Network:
+        """`weights`, under the name of its type."""
+        return cast(Network, self.weights)
 
     @cached_property
     def task(self) -> Task:

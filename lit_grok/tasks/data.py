@@ -26,6 +26,14 @@ class Batch(NamedTuple):
         return Batch(*(column.to(device) for column in self))
 
 
+class Scores(NamedTuple):
+    """What an engine makes of the pairs in an evaluation."""
+
+    train_loss: float
+    test_loss: float
+    guesses: Int[Tensor, "pair"]  # at all n² pairs
+
+
 class OneBatch:
     """A loader that asks for its batch only when it is read."""
 

@@ -1,1 +1,1 @@
-"""The LightningModule, and the losses, optimisers, schedules and engines that it trains with."""
+"""The LightningModule, and the optimisers, schedules and engines that it trains with."""

@@ -1,22 +1,14 @@
 """The one evaluation: from an engine's losses and guesses to a row of metrics.csv."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Int
 from torch import Tensor, nn
 from torchmetrics.functional.classification import multiclass_accuracy
 
-from lit_grok.tasks.data import GroupData
-from lit_grok.training.events import Evaluation
-
-
-class Scores(NamedTuple):
-    train_loss: float
-    test_loss: float
-    guesses: Int[Tensor, "pair"]  # at all n² pairs
+from lit_grok.events import Evaluation
+from lit_grok.tasks.data import GroupData, Scores
 
 
 def evaluate(epoch: int, model: nn.Module, data: GroupData, scores: Scores) -> Evaluation:

@@ -14,12 +14,14 @@ from torch import Tensor
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
+from lit_grok.events import Evaluation, EventDetector, History
 from lit_grok.experiment import Experiment, Resolver
 from lit_grok.groups import Group
 from lit_grok.instruments import Context
+from lit_grok.losses import Loss
 from lit_grok.models import (
-    About,
     GroupModel,
+    Network,
     Weights,
     build_model,
     hook_tables,
@@ -31,16 +33,14 @@ from lit_grok.naming.kinds import LOSS, MODIFIER
 from lit_grok.randomness import seed_step
 from lit_grok.runs.lightning_checkpoint import read_for_lightning
 from lit_grok.runs.snapshot import Snapshot
-from lit_grok.tasks.data import Batch, GroupData, OneBatch
+from lit_grok.tasks.data import Batch, GroupData, OneBatch, Scores
 from lit_grok.tasks.split import Split
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.engines.autograd import AutogradEngine
 from lit_grok.training.engines.choice import EngineName, has_kernel
-from lit_grok.training.engines.kernels.engine import KernelEngine
-from lit_grok.training.evaluation import Scores, evaluate
-from lit_grok.training.events import Evaluation, EventDetector, History
+from lit_grok.training.engines.kernel import KernelEngine
+from lit_grok.training.evaluation import evaluate
 from lit_grok.training.logged import as_numbers
-from lit_grok.training.losses import Loss
 from lit_grok.training.optimizers import build_optimizer, make_dense
 from lit_grok.training.schedules import build_scheduler
 
@@ -104,12 +104,9 @@ class GrokModule(LightningModule):
         return registry.make(LOSS, self.config.spec("loss"))
 
     @property
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self) -> Network:
         """The model's weights by name. They are not copies, and training changes them."""
-        is_known = not (self.config.spec("model").source or self.altered)
-        module = None if is_known else lambda: self.model
-        about = About(self.config.activation, self.task.labels, module)
-        return about.attach(self.model.state_dict())
+        return Network(self.config, self.task, self.model.state_dict(), lambda: self.model)
 
     @property
     def altered(self) -> bool:

@@ -15,8 +15,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lit_grok.models import replaced_methods
 from lit_grok.naming.user_code import is_library_class
 from lit_grok.randomness import seed_step
+from lit_grok.tasks.data import Scores
 from lit_grok.threads import denormals_flushed
-from lit_grok.training.evaluation import Scores
 from lit_grok.training.module import GrokModule, SeedSteps
 
 BATCH_SECONDS = 1.0  # at most this long between chances to save, report and stop

@@ -7,9 +7,9 @@ from functools import partial
 from lightning.pytorch.trainer.states import TrainerFn
 
 from lit_grok.errors import Diverged, RunError
+from lit_grok.tasks.data import Scores
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.engines.pack import MOST_EPOCHS, PackStep
-from lit_grok.training.evaluation import Scores
 from sweeps.execution.training import Training
 
 # Does some of one run's work, and tells whether the run goes on.

@@ -15,14 +15,14 @@ from callbacks.loading import Watcher
 from callbacks.snapshots import DenseSnapshots
 from callbacks.supervision import Supervisor
 from lit_grok.errors import DamagedFile, Diverged, RunError
+from lit_grok.events import Evaluation, Event
 from lit_grok.experiment import Experiment
 from lit_grok.naming.user_code import is_library_class
 from lit_grok.runs.atomic import remove_partial_writes
-from lit_grok.runs.logger import RunLogger
 from lit_grok.runs.manifest import FORMAT_VERSION, Manifest, keys
 from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, read_checkpoint
-from lit_grok.training.events import Evaluation, Event
+from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
 from lit_grok.training.trainer import BetweenSteps, GrokTrainer
 from sweeps.planning.job import Job

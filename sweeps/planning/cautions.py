@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from lit_grok.events import least_budget
 from lit_grok.tasks.task import Task
-from lit_grok.training.events import least_budget
 from sweeps.planning.job import Job
 from sweeps.planning.plan import Plan
 

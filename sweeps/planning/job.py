@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from lit_grok.config import RunConfig
+from lit_grok.events import Evaluation, History
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.training.engines.choice import EngineName, engine_for
-from lit_grok.training.events import Evaluation, History
 from sweeps.planning.size import Size
 
 if TYPE_CHECKING:

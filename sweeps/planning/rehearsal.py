@@ -16,12 +16,12 @@ from lit_grok.command import describe
 from lit_grok.devices import cpu_only
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
+from lit_grok.losses import measured
 from lit_grok.models import roles_of
 from lit_grok.naming.user_code import is_library_class
 from lit_grok.randomness import isolated
 from lit_grok.tasks.data import Batch
 from lit_grok.threads import one_thread
-from lit_grok.training.losses import measured
 from lit_grok.training.module import GrokModule
 from lit_grok.training.optimizer_state import optimizer_state
 from lit_grok.training.optimizers import build_optimizer

@@ -8,9 +8,9 @@ from typing import Any
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
+from lit_grok.events import least_budget
 from lit_grok.experiment import Experiment
 from lit_grok.runs.answers import Answer, Trial
-from lit_grok.training.events import least_budget
 from sweeps.planning.cost import pack_bytes
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan

@@ -13,9 +13,9 @@ from ray import tune
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import RunError
+from lit_grok.events import Evaluation
 from lit_grok.experiment import Resolver
 from lit_grok.lazy import import_for_good
-from lit_grok.training.events import Evaluation
 from sweeps.planning.job import Job, Settings, Update
 from sweeps.planning.plan import plan_experiments
 

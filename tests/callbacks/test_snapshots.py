@@ -3,7 +3,7 @@ import pytest
 from support.lab import only_run
 
 from callbacks.snapshots import AROUND_EVENT, Chooser
-from lit_grok.training.events import GROK_STREAK, Evaluation, EventDetector
+from lit_grok.events import GROK_STREAK, Evaluation, EventDetector
 
 
 def chosen(accuracies, losses=None, dense=True):

@@ -1,7 +1,7 @@
 import pytest
 
 from lit_grok.config import RunConfig
-from lit_grok.training.events import MAX_SHARP_CHANGES, Evaluation, EventDetector, least_budget
+from lit_grok.events import MAX_SHARP_CHANGES, Evaluation, EventDetector, least_budget
 
 
 def observe(every=10, **columns):

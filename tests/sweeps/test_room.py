@@ -182,7 +182,7 @@ def test_unlike_processors_never_share_a_file_of_machine_code(tmp_path):
     def files(**env):
         folder = tmp_path / "cache"
         shutil.rmtree(folder, ignore_errors=True)
-        words = [sys.executable, "-c", "import lit_grok.training.engines.kernels.matmul"]
+        words = [sys.executable, "-c", "import lit_grok.kernels.matmul"]
         env |= {"NUMBA_CACHE_DIR": str(folder)}
         subprocess.run(words, cwd=ROOT, env=os.environ | env, check=True)
         return {path.name for path in folder.rglob("*.nb?")}

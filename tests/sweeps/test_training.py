@@ -15,9 +15,9 @@ from callbacks import checkpoint
 from lit_grok import GrokModule
 from lit_grok.groups import load_group
 from lit_grok.runs.cells import csv_text
-from lit_grok.runs.logger import TAGS
 from lit_grok.runs.snapshot import open_snapshot
 from lit_grok.training import trainer
+from lit_grok.training.logger import TAGS
 
 
 def test_metrics_are_what_the_plain_model_gives_at_each_snapshot(grokked_sweep):

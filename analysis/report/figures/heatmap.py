@@ -18,8 +18,8 @@ from callbacks.heatmap import (
     over_baseline,
     row_labels,
 )
+from lit_grok.events import Event
 from lit_grok.groups import Block
-from lit_grok.training.events import Event
 
 _EVENT_LINES = dict(zip(DATED_EVENTS, (":", "--", "-"), strict=True))
 

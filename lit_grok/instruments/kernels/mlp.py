@@ -10,12 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from lit_grok.models import Weights, about, operand_tables
-from lit_grok.threads import denormals_flushed, side_by_side
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel, pad, zeros
-from lit_grok.training.engines.kernels.matmul import matmul
-from lit_grok.training.engines.kernels.neurons import activate
-from lit_grok.training.engines.kernels.simd import (
+from lit_grok.kernels.jit import LANES, Array, kernel, pad, zeros
+from lit_grok.kernels.matmul import matmul
+from lit_grok.kernels.neurons import activate
+from lit_grok.kernels.simd import (
     exp,
     lane_max,
     lane_sum,
@@ -24,6 +22,8 @@ from lit_grok.training.engines.kernels.simd import (
     splat,
     store,
 )
+from lit_grok.models import Weights, about, operand_tables
+from lit_grok.threads import denormals_flushed, side_by_side
 
 TILE = 48  # pairs; a multiple of the matrix product's 6 rows
 SHARE = 2**31  # multiply-adds that a thread takes at a time

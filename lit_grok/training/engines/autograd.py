@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from lit_grok.tasks.data import Batch, GroupData
+from lit_grok.losses import Loss, measured
+from lit_grok.tasks.data import Batch, GroupData, Scores
 from lit_grok.training.engines.choice import EngineName
-from lit_grok.training.evaluation import Scores
-from lit_grok.training.losses import Loss, measured
 
 MOST_LOGITS = 2**19  # at once in an evaluation
 

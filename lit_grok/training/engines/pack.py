@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lit_grok.errors import RunError
+from lit_grok.losses import measured
 from lit_grok.models import PIECES, GroupModel
-from lit_grok.training.evaluation import Scores
-from lit_grok.training.losses import measured
+from lit_grok.tasks.data import Scores
 from lit_grok.training.module import GrokModule
 from lit_grok.training.schedules import Scaled
 

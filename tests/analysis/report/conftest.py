@@ -11,6 +11,7 @@ import torch
 
 from analysis.report import write_report
 from lit_grok.config import RunConfig
+from lit_grok.events import Evaluation, Event, EventDetector
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group, load_group
 from lit_grok.runs.cells import csv_text
@@ -18,7 +19,6 @@ from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import Snapshot
 from lit_grok.tasks.task import Task
-from lit_grok.training.events import Evaluation, Event, EventDetector
 
 HOSTILE = "<script>alert(1)</script> $\\frac{$ ../x"
 RISES = {"real": 60, "quaternionic": 90}

@@ -9,8 +9,8 @@ from support.lab import only_run
 from lit_grok.errors import DamagedFile, InputError
 from lit_grok.runs.cells import csv_text
 from lit_grok.runs.folder import RunFolder
-from lit_grok.runs.logger import is_plotted
 from lit_grok.runs.snapshot import Snapshot, open_snapshot
+from lit_grok.training.logger import is_plotted
 
 
 @pytest.fixture

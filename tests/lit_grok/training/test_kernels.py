@@ -2,10 +2,10 @@ import numba
 import numpy as np
 import pytest
 
+from lit_grok.kernels import matmul
+from lit_grok.kernels.jit import LANES, zeros
+from lit_grok.kernels.simd import exp, load, store
 from lit_grok.threads import denormals_flushed
-from lit_grok.training.engines.kernels import matmul
-from lit_grok.training.engines.kernels.jit import LANES, zeros
-from lit_grok.training.engines.kernels.simd import exp, load, store
 
 
 @numba.njit

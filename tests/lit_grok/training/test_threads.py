@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from lit_grok import GrokModule, RunConfig
+from lit_grok.kernels import transformer
+from lit_grok.kernels.team import Pace, Team
 from lit_grok.threads import THREADS, denormals_flushed, is_flushing_denormals
-from lit_grok.training.engines.kernels import transformer
-from lit_grok.training.engines.kernels.team import Pace, Team
 
 
 @pytest.fixture

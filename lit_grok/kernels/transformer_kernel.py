@@ -6,9 +6,9 @@ of its two tokens weighted by their attention.
 
 from typing import NamedTuple
 
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel
-from lit_grok.training.engines.kernels.matmul import matmul
-from lit_grok.training.engines.kernels.simd import (
+from lit_grok.kernels.jit import LANES, Array, kernel
+from lit_grok.kernels.matmul import matmul
+from lit_grok.kernels.simd import (
     exp,
     fma,
     lane_sum,
@@ -18,9 +18,9 @@ from lit_grok.training.engines.kernels.simd import (
     store,
     where_positive,
 )
-from lit_grok.training.engines.kernels.softmax import cross_entropy
-from lit_grok.training.engines.kernels.tiles import TILE, Pairs
-from lit_grok.training.engines.kernels.turns import await_turn, claim_tile, end_turn
+from lit_grok.kernels.softmax import cross_entropy
+from lit_grok.kernels.tiles import TILE, Pairs
+from lit_grok.kernels.turns import await_turn, claim_tile, end_turn
 
 
 class Tables(NamedTuple):

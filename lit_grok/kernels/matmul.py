@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lit_grok.training.engines.kernels.jit import FEATURES, LANES, Array, kernel, zeros
-from lit_grok.training.engines.kernels.simd import (
+from lit_grok.kernels.jit import FEATURES, LANES, Array, kernel, zeros
+from lit_grok.kernels.simd import (
     VECTOR,
     emit_address,
     emit_fma,

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lit_grok.kernels.jit import LANES, Array, kernel, pad, zeros
+from lit_grok.kernels.matmul import matmul
+from lit_grok.kernels.neurons import activate
+from lit_grok.kernels.simd import load, store, where_positive
+from lit_grok.kernels.softmax import cross_entropy
+from lit_grok.kernels.tiles import TILE, Pairs, TiledStep
+from lit_grok.kernels.turns import await_turn, claim_tile, end_turn
 from lit_grok.models import GroupModel
 from lit_grok.tasks.data import GroupData
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel, pad, zeros
-from lit_grok.training.engines.kernels.matmul import matmul
-from lit_grok.training.engines.kernels.neurons import activate
-from lit_grok.training.engines.kernels.simd import load, store, where_positive
-from lit_grok.training.engines.kernels.softmax import cross_entropy
-from lit_grok.training.engines.kernels.tiles import TILE, Pairs, TiledStep
-from lit_grok.training.engines.kernels.turns import await_turn, claim_tile, end_turn
 
 
 class _Tables(NamedTuple):

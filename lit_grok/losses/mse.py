@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from lit_grok.training.losses import Labels, Logits
+from lit_grok.losses import Labels, Logits
 
 __all__ = ["MeanSquaredError"]
 

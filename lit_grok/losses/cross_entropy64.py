@@ -3,8 +3,8 @@
 from jaxtyping import Float
 from torch import Tensor
 
-from lit_grok.training.losses import Labels, Logits
-from lit_grok.training.losses.cross_entropy import CrossEntropy
+from lit_grok.losses import Labels, Logits
+from lit_grok.losses.cross_entropy import CrossEntropy
 
 __all__ = ["CrossEntropy64"]
 

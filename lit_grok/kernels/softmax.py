@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel
-from lit_grok.training.engines.kernels.simd import (
+from lit_grok.kernels.jit import LANES, Array, kernel
+from lit_grok.kernels.simd import (
     exp,
     lane_max,
     lane_sum,
@@ -12,7 +12,7 @@ from lit_grok.training.engines.kernels.simd import (
     splat,
     store,
 )
-from lit_grok.training.engines.kernels.tiles import Pairs
+from lit_grok.kernels.tiles import Pairs
 
 
 @kernel

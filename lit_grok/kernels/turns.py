@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lit_grok.training.engines.kernels.jit import Array, kernel
-from lit_grok.training.engines.kernels.simd import emit_address
+from lit_grok.kernels.jit import Array, kernel
+from lit_grok.kernels.simd import emit_address
 
 _SUMS = 3  # the most that a kernel has
 _APART = 16  # counters never share a cache line

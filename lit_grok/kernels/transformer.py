@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
+from lit_grok.kernels import transformer_kernel
+from lit_grok.kernels.jit import Array, pad, zeros
+from lit_grok.kernels.tiles import TILE, Pairs, TiledStep
+from lit_grok.kernels.transformer_kernel import Tables, Tile, Transposes
 from lit_grok.models import GroupModel
 from lit_grok.tasks.data import GroupData
-from lit_grok.training.engines.kernels import transformer_kernel
-from lit_grok.training.engines.kernels.jit import Array, pad, zeros
-from lit_grok.training.engines.kernels.tiles import TILE, Pairs, TiledStep
-from lit_grok.training.engines.kernels.transformer_kernel import Tables, Tile, Transposes
 
 WORTH_SHARING = 5e6  # multiply-adds in the table of rows; fewer take less than waking a thread
 

@@ -3,7 +3,7 @@
 from jaxtyping import Float
 from torch import Tensor
 
-from lit_grok.training.losses import Labels, Logits
+from lit_grok.losses import Labels, Logits
 
 __all__ = ["StableMax"]
 

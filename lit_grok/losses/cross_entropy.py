@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lit_grok.training.losses import Labels, Logits
+from lit_grok.losses import Labels, Logits
 
 __all__ = ["CrossEntropy"]
 

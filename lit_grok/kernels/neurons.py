@@ -1,7 +1,7 @@
 """An MLP's neurons from its two tables. Instruments use it too, so it imports no Lightning."""
 
-from lit_grok.training.engines.kernels.jit import LANES, Array, kernel
-from lit_grok.training.engines.kernels.simd import load, maximum, splat, store
+from lit_grok.kernels.jit import LANES, Array, kernel
+from lit_grok.kernels.simd import load, maximum, splat, store
 
 
 @kernel

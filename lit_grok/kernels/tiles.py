@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_grok.kernels.jit import Array, pad
+from lit_grok.kernels.matmul import Products
+from lit_grok.kernels.team import Team
+from lit_grok.kernels.turns import new_turns
 from lit_grok.models import GroupModel
-from lit_grok.tasks.data import Batch, GroupData
-from lit_grok.training.engines.kernels.jit import Array, pad
-from lit_grok.training.engines.kernels.matmul import Products
-from lit_grok.training.engines.kernels.team import Team
-from lit_grok.training.engines.kernels.turns import new_turns
-from lit_grok.training.evaluation import Scores
+from lit_grok.tasks.data import Batch, GroupData, Scores
 
 TILE = 96  # pairs; a multiple of the matrix product's 6 rows
 BAND = 16  # pairs are taken in bands of this many b, whose table rows then stay in cache

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lit_grok.kernels.mlp import MLPStep
+from lit_grok.kernels.transformer import TransformerStep
 from lit_grok.models import GroupModel, Transformer
-from lit_grok.tasks.data import Batch, GroupData
+from lit_grok.tasks.data import Batch, GroupData, Scores
 from lit_grok.training.engines.choice import EngineName
-from lit_grok.training.engines.kernels.mlp import MLPStep
-from lit_grok.training.engines.kernels.transformer import TransformerStep
-from lit_grok.training.evaluation import Scores
 
 
 class _KnownGradients(torch.autograd.Function):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from callbacks.base import RunCallback
-from lit_grok.events import COMPARED_AT, GROK_STREAK, SOLVED, EventDetector
+from lit_grok.events import COMPARISON_POINTS, GROK_STREAK, SOLVED, EventDetector
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.snapshot import Snapshot
 from lit_grok.training.module import GrokModule
@@ -36,7 +36,7 @@ class Chooser(BaseModel):
     rise_count: int = 0
     next_in_rise: int = 0
     rise_level: int = 0
-    has_compared: bool = False
+    next_compared: float = COMPARISON_POINTS[0]  # times the grok epoch
 
     def choose(self, history: EventDetector, eval_every: int, dense: bool = True) -> set[int]:
         """The evaluations to store now: the latest, if chosen, and any just before an event."""
@@ -67,13 +67,14 @@ class Chooser(BaseModel):
         return chosen | marked if dense else marked
 
     def _to_compare(self, history: EventDetector, eval_every: int) -> set[int]:
-        """The first evaluation that generalises from the point at which runs are compared."""
-        grok = history.epoch_of("grok")
-        if grok is None or self.has_compared:
-            return set()
-        due = [epoch // eval_every for epoch in history.streak if epoch >= COMPARED_AT * grok]
-        self.has_compared = bool(due)
-        return set(due[:1])
+        """The first evaluation that generalises from each comparison point, and each doubling."""
+        grok, chosen = history.epoch_of("grok"), set()
+        for epoch in history.streak if grok else ():
+            while grok and epoch >= self.next_compared * grok:
+                chosen.add(epoch // eval_every)
+                later = (point for point in COMPARISON_POINTS if point > self.next_compared)
+                self.next_compared = next(later, 2 * self.next_compared)
+        return chosen
 
     def _keeps_in_rise(self, accuracy: float) -> bool:
         self.rise_count += 1
@@ -107,7 +108,7 @@ class DenseSnapshots(RunCallback):
                 replace(now, epoch=epoch, weights=weights).save(self.folder.snapshot_path(epoch))
                 self.written.add(epoch)
         if not is_dense:  # only a streak can yet be chosen, and last.ckpt holds what is kept
-            first = now.epoch if self.chooser.has_compared else min([*history.streak, now.epoch])
+            first = now.epoch if history.epoch_of("grok") else min([*history.streak, now.epoch])
             while self.recent[0][0] < first:
                 self.recent.popleft()
 

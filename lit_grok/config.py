@@ -32,6 +32,7 @@ MAX_EPOCHS = 100_000_000
 MAX_SEED = 2**32 - 1  # torch's generator reads only 32 bits
 NONE = "none"
 _NULLS = (NONE, "null", "~")
+_DECOUPLED = ("adamw", "adafactor", "muon")
 
 
 class Mark(Enum):
@@ -70,7 +71,7 @@ class RunConfig(BaseModel):
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     epochs: Annotated[int, BUDGET] = Field(default=80_000, ge=1, le=MAX_EPOCHS)
     eval_every: Annotated[int, SHAPE] = Field(default=10, ge=1, le=MAX_EPOCHS)
-    settle: Annotated[float | None, BUDGET] = Field(default=0.25, ge=0)
+    settle: Annotated[float | None, BUDGET] = Field(default=3.0, ge=0)
     task: str = Field(default=PRODUCT, min_length=1)
     activation: Annotated[Activation, SHAPE] = "relu"
     n_layers: Annotated[int, SHAPE] = Field(default=1, ge=1, le=MAX_LAYERS)
@@ -84,6 +85,17 @@ class RunConfig(BaseModel):
     modifiers: Annotated[str, MODIFIER] = NONE
     split_seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     snapshots: Annotated[Literal["dense", "events"], BUDGET] = "dense"
+
+    @model_validator(mode="after")
+    def _default_decay(self) -> Self:
+        """The default of 1 is meant for decay apart from the gradient. Added to it, it kills."""
+        if "weight_decay" not in self.model_fields_set and self.optimizer != "adamw":
+            spec = self.spec("optimizer")
+            is_torchs = not spec.source or spec.source.startswith("torch.optim")
+            is_apart = spec.name.lower() in _DECOUPLED or spec.kwargs.get("decoupled_weight_decay")
+            if is_torchs and not is_apart:
+                vars(self)["weight_decay"] = 0.0  # and it still counts as not named
+        return self
 
     @field_validator("*", mode="before")
     @classmethod
@@ -153,7 +165,7 @@ class RunConfig(BaseModel):
         return {key: field.default for key, field in cls.model_fields.items() if key != "group"}
 
     def specs(self, key: str) -> list[Spec]:
-        """What one of `kinds` names. Only `modifiers` has none, or several."""
+        """The specs that a key of `kinds` names. Only `modifiers` has none, or several."""
         text = getattr(self, key)
         if self.kinds()[key] is not MODIFIER:
             return [parse_spec(text)]
@@ -183,7 +195,7 @@ class RunConfig(BaseModel):
         return {k: v for k, v in self.setting().items() if v != self.defaults()[k]}
 
     def identity(self, table_hash: str) -> str:
-        """Equal for two configs only if one run is the start of the other."""
+        """A hash that is equal for two configs only if one run is the start of the other."""
         setting = self.setting() | {"seed": self.seed}
         values = {k: v for k, v in setting.items() if k in FIRST_KEYS or v != self.defaults()[k]}
         if self.split_seed == self.seed:
@@ -214,8 +226,14 @@ class RunConfig(BaseModel):
         """The first epoch at which a run that has grokked may stop before its budget."""
         if grok_epoch is None or self.settle is None:
             return None
+        start = max([grok_epoch, *(step + 1 for step in self.interventions())])
         # Exact, because 100 * 1.1 is just above 110 in floating point.
-        return self._round_up(grok_epoch * (1 + Fraction(str(self.settle))))
+        return self._round_up(start * (1 + Fraction(str(self.settle))))
+
+    def interventions(self) -> list[int]:
+        """The steps at which built-in modifiers begin to act. A run settles only after them."""
+        built_in = (spec for spec in self.specs("modifiers") if not spec.source)
+        return [int(spec.kwargs["at"]) for spec in built_in if "at" in spec.kwargs]
 
     def target(self, epoch: int, grok_epoch: int | None) -> int:
         """Where a run that is at `epoch` is expected to stop."""
@@ -227,17 +245,17 @@ class RunConfig(BaseModel):
 
 
 def _named(kind: Kind, value: Any) -> Any:
-    """Text or a class as a spec's text; for modifiers also None, or several."""
+    """A spec's text, from text or a class; for modifiers also an instance, None, or several."""
     items = [value]
     if kind is MODIFIER:
         if not value or str(value).strip().lower() in _NULLS:
             return NONE
         items = split_outside_brackets(value, "+") if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]
-    if not all(isinstance(item, str | type) for item in items):
+    if kind is not MODIFIER and not isinstance(value, str | type):
         raise ValueError("should be a name or a class, and not an instance")
     try:
-        specs = [spec_of(item) if isinstance(item, type) else parse_spec(item) for item in items]
+        specs = [parse_spec(item) if isinstance(item, str) else spec_of(item) for item in items]
     except InputError as error:
         raise ValueError(str(error)) from None
     for spec in specs:

@@ -19,7 +19,8 @@ class NotNamed(InputError):
         flag = f"--model {source}:{name}, or " if noun == "model" else ""
         return (
             f"the run's {noun} is `{name}` from {source}, and opening a run never imports code; "
-            f'name that file, as it was in training: {flag}{noun}="{source}:{name}" in Python'
+            "name that file, with it and its local imports as they were in training: "
+            f'{flag}{noun}="{source}:{name}" in Python'
         )
 
 

@@ -23,9 +23,10 @@ OPTIMIZER_KEYS = {"lr": ("lr",), "betas": ("beta1", "beta2"), "weight_decay": ("
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """`sources` tells, by its pin, where a user's class was loaded from.
+    """One run's config and task.
 
-    `idle` holds the keys that were set, with the class that has no use for each.
+    `sources` tells, by its pin, where a user's class was loaded from. `idle` holds the keys that
+    were set, with the class that has no use for each.
     """
 
     config: RunConfig
@@ -39,7 +40,7 @@ class Experiment:
 
     @property
     def identity(self) -> str:
-        """Equal for two runs exactly when one is the start of the other."""
+        """A hash that is equal for two runs exactly when one is the start of the other."""
         config, task = self.config, self.task
         is_full = (config.batch_size or 0) >= task.train_count(config.train_frac)
         meant = {
@@ -52,7 +53,7 @@ class Experiment:
         return replace(self, config=self.config.with_larger_budget(other))
 
     def load_classes(self) -> None:
-        """For another process than the one that resolved it."""
+        """Load the users' classes, in another process than the one that resolved them."""
         for key, kind in RunConfig.kinds().items():
             for spec in self.config.specs(key):
                 if spec.pin in self.sources:
@@ -92,7 +93,7 @@ class Resolver:
             if text != RunConfig.defaults()[key] and text not in MODEL.names:  # spares torch
                 changes[key], found = self._pin(key, text, folder(key))
                 sources |= found
-        config = RunConfig.parse(config.model_dump() | changes)
+        config = RunConfig.parse(config.model_dump(exclude_unset=True) | changes)
 
         unused = _unused_keys(config)
         blank = {key: 0.0 if key == "weight_decay" else RunConfig.defaults()[key] for key in unused}
@@ -101,7 +102,7 @@ class Resolver:
 
 
 def _pin(key: str, text: str, folder: Path) -> tuple[str, dict[str, tuple[str, Path]]]:
-    """A file keeps only its name in the config, which is published with the results."""
+    """A key's text with pins, and their sources. A published config holds no folder's name."""
     kind, texts, sources = RunConfig.kinds()[key], [], {}
     for spec in RunConfig.parse({"group": "G", key: text}).specs(key):
         if kind is OPTIMIZER and (own := spec.kwargs.keys() & OPTIMIZER_KEYS or spec.args):
@@ -119,7 +120,7 @@ def _pin(key: str, text: str, folder: Path) -> tuple[str, dict[str, tuple[str, P
 
 
 def optimizer_arguments(cls: type) -> list[str]:
-    """Those of OPTIMIZER_KEYS that it has. One with **options may hand them to its base."""
+    """Those of OPTIMIZER_KEYS that an optimiser takes, itself or through **options."""
     found: set[str] = set()
     for base in cls.__mro__:
         parameters = inspect.signature(base.__init__).parameters  # type: ignore[misc]
@@ -130,7 +131,7 @@ def optimizer_arguments(cls: type) -> list[str]:
 
 
 def _unused_keys(config: RunConfig) -> dict[str, str]:
-    """They are blanked, so that a config never claims what its run did not do."""
+    """The keys that a class has no use for. They are blanked, so that a config stays true."""
     unused: dict[str, str] = {}
     if (optimizer := config.spec("optimizer")).name != "adamw":
         taken = optimizer_arguments(registry.find(OPTIMIZER, optimizer))

@@ -4,6 +4,7 @@ Only `load` imports a user's code, and it is given only what a user has just typ
 run names is looked up with `find`, among the classes that this process has loaded.
 """
 
+import copy
 import inspect
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,16 @@ from pydantic import ValidationError
 
 from lit_grok.command import describe
 from lit_grok.errors import InputError, NotNamed, unknown
+from lit_grok.naming.instances import arguments_of
 from lit_grok.naming.kinds import Kind
 from lit_grok.naming.spec import Spec, same_value
-from lit_grok.naming.user_code import code_hash, import_source, is_library_class
+from lit_grok.naming.user_code import code_hash, file_hash, import_source, is_library_class
+
+# The mark of a stored run's built-in whose rule has since been corrected, in place of a pin.
+SUPERSEDED = "format2"
 
 _PINNED: dict[tuple[str, str], type] = {}
+_BY_FILE: dict[tuple[str, str], type] = {}  # the same classes, under their pins of formats 1 and 2
 
 
 def is_loaded(spec: Spec) -> bool:
@@ -28,14 +34,15 @@ def is_loaded(spec: Spec) -> bool:
 def find(kind: Kind, spec: Spec) -> type:
     if not spec.source:
         return kind.built_in(spec.name)
-    if not is_loaded(spec):
-        raise NotNamed(kind.noun, spec.source, spec.name)
-    return _PINNED[spec.name, spec.pin]
+    if cls := _PINNED.get((spec.name, spec.pin)) or _BY_FILE.get((spec.name, spec.pin)):
+        return cls
+    raise NotNamed(kind.noun, spec.source, spec.name)
 
 
 def make(kind: Kind, spec: Spec, *first: Any, **more: Any) -> Any:
     """An instance, given what the run supplies and then the spec's own arguments."""
-    cls = find(kind, spec)
+    _check_current(kind, spec)
+    cls, spec = find(kind, spec), copy.deepcopy(spec)  # the instance may change a list in it
     try:
         return cls(*first, *spec.args, **more | spec.kwargs)
     except ValidationError as error:
@@ -45,11 +52,25 @@ def make(kind: Kind, spec: Spec, *first: Any, **more: Any) -> Any:
         raise InputError(f"{kind.noun} `{replace(spec, pin='')}`: {cause}") from None
 
 
-def spec_of(cls: type) -> Spec:
-    """For a class that a script hands over itself."""
-    spec = Spec(cls.__name__, cls.__module__, pin=code_hash(cls))
-    _PINNED[spec.name, spec.pin] = cls
-    return spec
+def spec_of(given: Any) -> Spec:
+    """The spec of a class that a script hands over itself, or of an instance of one."""
+    cls = given if isinstance(given, type) else type(given)
+    kwargs = {} if given is cls else arguments_of(given)
+    return Spec(cls.__name__, cls.__module__, (), kwargs, _register(cls.__name__, cls))
+
+
+def _register(name: str, cls: type) -> str:
+    pin = code_hash(cls)
+    _PINNED[name, pin] = _BY_FILE[name, file_hash(cls)] = cls
+    return pin
+
+
+def _check_current(kind: Kind, spec: Spec) -> None:
+    if spec.pin == SUPERSEDED:
+        raise InputError(
+            f"{kind.noun} `{spec}` followed a rule that has since been corrected, so such a run "
+            f"cannot be trained on; name it without @{SUPERSEDED} for a new run"
+        )
 
 
 def load(kind: Kind, spec: Spec, folder: Path) -> Spec:
@@ -64,14 +85,17 @@ def load(kind: Kind, spec: Spec, folder: Path) -> Spec:
         classes = [name for name, value in vars(module).items() if kind.accepts(value)]
         raise InputError(f"{spec.source}: {unknown(kind.base, spec.name, classes)}")
     assert cls is not None
-    if spec.pin not in ("", code_hash(cls)):
-        raise InputError(f"{spec.source} has been edited, and is no longer {kind.noun} `{spec}`")
-    _PINNED[spec.name, code_hash(cls)] = cls
-    return replace(spec, pin=code_hash(cls))
+    if spec.pin not in ("", pin := _register(spec.name, cls)):
+        raise InputError(
+            f"{spec.source} or a file that it imports has been edited, and is no longer "
+            f"{kind.noun} `{spec}`"
+        )
+    return replace(spec, pin=pin)
 
 
 def pin(kind: Kind, spec: Spec, folder: Path) -> Spec:
     """Load the class, and give the one spelling of it and its arguments."""
+    _check_current(kind, spec)
     spec = load(kind, spec, folder)
     cls = find(kind, spec)
     if spec.source and not kind.accepts(cls):

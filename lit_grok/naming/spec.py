@@ -5,14 +5,14 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from lit_grok.errors import InputError
 
 MAX_LENGTH = 2000
 _FORM = re.compile(
     r"(?:(?P<source>.+?\.py|[\w.]+)\s*:\s*)??(?P<name>[A-Za-z_]\w*)\s*"
-    r"(?P<call>\(.*\))?(?:@(?P<pin>[0-9a-f]{8}))?",
+    r"(?P<call>\(.*\))?(?:@(?P<pin>[0-9a-f]{8}|format2))?",
     re.DOTALL,
 )
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -35,11 +35,12 @@ class Spec:
     def __str__(self) -> str:
         listed = [*map(repr, self.args), *(f"{k}={v!r}" for k, v in self.kwargs.items())]
         head = f"{self.source}:{self.name}" if self.source else self.name
-        return head + f"({', '.join(listed)})" * bool(listed) + f"@{self.pin}" * bool(self.pin)
+        call = f"({', '.join(listed)})" if listed else ""
+        return f"{head}{call}@{self.pin}" if self.pin else head + call
 
     @property
     def key(self) -> str:
-        """The same wherever the class's file lies, and however a number or a list is spelt."""
+        """Text that is the same wherever the file lies, and however an argument is spelt."""
         kwargs = {name: _one_spelling(value) for name, value in sorted(self.kwargs.items())}
         return str(replace(self, source="", args=_one_spelling(self.args), kwargs=kwargs))
 
@@ -74,6 +75,13 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
         parts[-1] += first
         parts += rest
     return parts
+
+
+def is_literal(value: object) -> bool:
+    """Whether it is made of None, booleans, numbers and text, in lists, tuples and dicts."""
+    if type(value) in (list, tuple, dict):
+        return all(map(is_literal, value.items() if isinstance(value, dict) else cast(Any, value)))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def same_value(first: object, second: object) -> bool:

@@ -1,94 +1,137 @@
-"""Imports a user's file, and hashes the code of a class."""
+"""The hash by which a user's class or function counts: of all of its own code."""
 
+import dis
 import hashlib
-import importlib
-import importlib.util
 import inspect
 import linecache
+import re
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from lit_grok.errors import InputError
+from lit_grok.naming.local_imports import LocalFile, import_source, is_installed, texts_of
+
+__all__ = ["code_hash", "file_hash", "function_hash", "import_source", "is_library_class"]
 
 # Their classes are known by name, so that an upgrade starts no new runs. Manifests hold versions.
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "lightning", "lit_grok", "callbacks")
 
 
-def import_source(source: str, folder: Path) -> ModuleType:
-    """FILE.py, or a module, which is looked for in `folder` first."""
-    if source.endswith(".py"):
-        return _import_file(folder / Path(source).expanduser())
-    stem = folder.joinpath(*source.split("."))
-    for path in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
-        if path.is_file() and not _is_imported_from(source, path):
-            return _import_file(path)
-    return importlib.import_module(source)
-
-
-def is_library_class(cls: type) -> bool:
+def is_library_class(cls: type | Callable[..., Any]) -> bool:
     package = cls.__module__.partition(".")[0]
     if package == "callbacks":  # a script may have imported its user's own callbacks.py
-        return _is_imported_from(package, Path(__file__).parents[2] / package / "__init__.py")
+        ours = Path(__file__).resolve().parents[2] / package / "__init__.py"
+        return LocalFile(package, ours, ()).imported is not None
     return package in _LIBRARIES
 
 
-@cache  # a class keeps the hash of the text that it was first seen with
 def code_hash(cls: type) -> str:
-    """Of the whole text of its file, and of those of its user's base classes."""
-    own = [base for base in cls.__mro__ if not is_library_class(base)]
-    texts = [*dict.fromkeys(map(_text_around, own))] or [cls.__module__]
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:8]
+    """Hash the files of a class and its bases, their local imports, and what a factory gave it."""
+    bases = _own_bases(cls)
+    texts = [*_file_texts(cls), *(text for base in bases for text in _texts(base))]
+    seen: set[int] = set(map(id, bases))
+    values = [part for base in bases for part in _described(_values_of(base), seen)]
+    return _hash([*dict.fromkeys(texts), *values])
+
+
+def file_hash(cls: type) -> str:
+    """Hash only the files of a class and its bases. Runs of formats 1 and 2 know it by this."""
+    return _hash(_file_texts(cls))
 
 
 def function_hash(function: Callable[..., Any]) -> str:
-    """Of the whole text of its file or cell."""
-    text = _first_text([function.__code__.co_filename], function.__name__)
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+    """Hash a function's file or cell, its local imports, and what a factory gave it."""
+    return _hash([*_texts(function), *_described(_values_of(function), {id(function)})])
 
 
-def _text_around(cls: type) -> str:
-    """In a notebook that is the cell, which only the class's methods know."""
-    files = [getattr(sys.modules.get(cls.__module__), "__file__", None)]
-    files += [f.__code__.co_filename for f in vars(cls).values() if inspect.isfunction(f)]
-    return _first_text(files, cls.__name__)
+def _hash(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:8]
 
 
-def _first_text(files: list[str | None], name: str) -> str:
-    for file in filter(None, files):
-        linecache.checkcache(file)
-        if lines := linecache.getlines(file):
-            return "".join(lines)
-    raise InputError(f"the code of `{name}` cannot be found; put it in a file")
+def _own_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if not is_library_class(base)]
 
 
-def _is_imported_from(module: str, path: Path) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return file is not None and Path(file).resolve() == path.resolve()
+def _file_texts(cls: type) -> list[str]:
+    return [*dict.fromkeys(_texts(base)[0] for base in _own_bases(cls))] or [cls.__module__]
 
 
-def _import_file(path: Path) -> ModuleType:
-    """Under a private name, so that a user's callbacks.py or analysis.py never replaces ours.
+def _home(owner: Any) -> ModuleType | None:
+    """The module of a class or function. One from a notebook's cell has none with a file."""
+    module = sys.modules.get(owner.__module__)
+    return module if Path(getattr(module, "__file__", None) or "").is_file() else None
 
-    The name follows the text, so an edit is noticed within one process too.
-    """
-    text = path.read_bytes()
-    name = "_lit_grok_user_" + hashlib.sha256(bytes(path.resolve()) + text).hexdigest()[:12]
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path.absolute())
-        assert spec is not None
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        linecache.cache.pop(str(spec.origin), None)
-        sys.path.append(str(path.parent))  # last, and only now: for the file's own imports
-        try:
-            # Not through the loader, whose .pyc misses an edit made within the same second.
-            exec(compile(text, str(spec.origin), "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-        finally:
-            sys.path.remove(str(path.parent))
-    return sys.modules[name]
+
+def _functions(owner: Any) -> list[FunctionType]:
+    members = vars(owner).values() if isinstance(owner, type) else [owner]
+    unwrapped = (inspect.unwrap(getattr(member, "fget", member)) for member in members)
+    return [member for member in unwrapped if isinstance(member, FunctionType)]
+
+
+def _texts(owner: Any) -> list[str]:
+    """The text of its file and that file's local imports, or of its cell."""
+    if module := _home(owner):
+        return texts_of(module)
+    for function in _functions(owner):
+        if lines := linecache.getlines(function.__code__.co_filename):
+            return ["".join(lines)]
+    raise InputError(f"the code of `{owner.__name__}` cannot be found; put it in a file")
+
+
+def _values_of(owner: Any) -> list[Any]:
+    """What decides a class or function beyond its text: a factory's values, and other cells."""
+    functions, values = _functions(owner), []
+    if getattr(sys.modules.get(owner.__module__), owner.__qualname__, None) is not owner:
+        values += [v for k, v in vars(owner).items() if not k.startswith(("__", "_abc"))]
+        for function in functions:
+            values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+            values += inspect.getclosurevars(function).nonlocals.values()
+    if _home(owner) is None:
+        used = (f.__globals__.get(name) for f in functions for name in _globals(f.__code__))
+        values += [v for v in used if isinstance(v, int | float | str | tuple) or _is_own(v)]
+    return values
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _globals(step.argval)
+
+
+def _is_own(value: Any) -> bool:
+    """Whether it is a module, class or function of the user's."""
+    if isinstance(value, type | FunctionType):
+        is_in_cell = value.__module__ == "__main__" and bool(_functions(value))
+        return not is_library_class(value) and (is_in_cell or _is_own(_home(value)))
+    file = value.__dict__.get("__file__") if isinstance(value, ModuleType) else None
+    is_ours = file and value.__name__.partition(".")[0] in _LIBRARIES
+    return bool(file) and not is_ours and not is_installed(Path(str(file)).resolve())
+
+
+def _described(values: Iterable[Any], seen: set[int]) -> Iterator[str]:
+    """Text that differs where the values do, and is the same in another process."""
+    for value in values:
+        if isinstance(value, ModuleType):
+            yield from texts_of(value) if _is_own(value) else [value.__name__]
+        elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
+            items = [*value.items()] if isinstance(value, Mapping) else value
+            yield from ("[", *_described(items, seen | {id(value)}), "]")
+        elif isinstance(value, type | FunctionType):
+            if id(value) in seen:
+                continue
+            yield value.__qualname__
+            if isinstance(value, FunctionType) and value.__name__ == "<lambda>":
+                yield repr([*value.__code__.co_positions()])  # which tell it from its file's others
+            if _is_own(value):
+                yield from (*_texts(value), *_described(_values_of(value), seen | {id(value)}))
+        else:
+            shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+            is_array = hasattr(value, "tolist")  # whose repr leaves entries out
+            yield re.sub(r" at 0x[0-9a-f]+", "", repr(value.tolist() if is_array else shown))
+            attributes = getattr(value, "__dict__", {}).items()
+            yield repr([item for item in attributes if isinstance(item[1], int | float | str)])

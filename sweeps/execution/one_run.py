@@ -45,7 +45,7 @@ def train(
     `settings` are config keys; a class may stand for its name. The same call again resumes or
     extends the run, or returns at once. Ctrl-C saves the run, and then raises KeyboardInterrupt.
     """
-    values = (config.model_dump() if config else {}) | settings
+    values = (config.model_dump(exclude_unset=True) if config else {}) | settings
     given = [callbacks] if isinstance(callbacks, str | type | Callback | Instrument) else callbacks
     options = Options(device, callbacks=tuple(given), in_process=True)
     experiment = Resolver()(RunConfig.parse(values))

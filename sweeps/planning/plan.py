@@ -56,7 +56,10 @@ class Plan:
                 folder = job.folder if job.folder in copies else copies[0]
                 self.stored[folder.path.name] = manifest = self.manifests[folder]
                 job = Job(replace(experiment, config=manifest.config), arm, folder)
-        job = replace(job, experiment=job.experiment.with_larger_budget(experiment.config))
+        asked = experiment.config
+        if job.name in self.stored and "settle" not in asked.model_fields_set:
+            asked = asked.model_copy(update={"settle": job.config.settle})  # it keeps its own
+        job = replace(job, experiment=job.experiment.with_larger_budget(asked))
         self.by_identity[identity] = job
         self._done.pop(job.name, None)
         self.__dict__.pop("varying", None)

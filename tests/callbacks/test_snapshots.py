@@ -44,12 +44,13 @@ def test_events_have_snapshots_on_both_sides():
 @pytest.mark.parametrize(
     ("accuracies", "kept"),
     [
-        ([0.0] * 50 + [0.15] * 30 + [1.0] * 99, {0, 31, 50, 80, 100}),
+        ([0.0] * 50 + [0.15] * 30 + [1.0] * 99, {0, 31, 50, 80, 100, 160}),
+        ([0.0] * 40 + [1.0] * 999, {0, 31, 40, 50, 80, 160, 320, 640}),  # and each doubling
         ([0.0] * 80 + [1.0] * 15 + [0.5] * 15 + [1.0] * 9, {0, 31, 80, 110}),  # a collapse
-        ([0.0] * 8 + [1.0] * 9, {0, 8, 10}),  # compared before it is confirmed
+        ([0.0] * 8 + [1.0] * 9, {0, 8, 10, 16}),  # compared before it is confirmed
     ],
 )
-def test_events_alone_keep_the_point_at_which_runs_are_compared(accuracies, kept):
+def test_events_alone_keep_the_points_at_which_runs_are_compared(accuracies, kept):
     assert chosen(accuracies, dense=False)[0] == kept <= chosen(accuracies)[0]
 
 

@@ -69,7 +69,7 @@ def test_a_key_added_later_leaves_identities_alone_at_its_default():
 def test_budgets_round_up_exactly():
     assert config(epochs=101).budget == 110
     assert config(settle=0.1).settle_epoch(100) == 110
-    assert config().settle_epoch(250) == 320
+    assert (config().settle_epoch(250), config(settle=0.25).settle_epoch(250)) == (1000, 320)
     assert config(settle=None).settle_epoch(250) is None
 
 

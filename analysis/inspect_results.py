@@ -59,7 +59,7 @@ def traces(run: RunFolder, on_damage: Callable[[DamagedFile], None], *, fits: bo
     for s in snapshots(run, on_damage):
         names, c = [block.name for block in s.group.blocks], Context.of(s, store=store)
         shares = {
-            side: measure_energy(c).carried(side) for side in element_rows(s.group, s.weights)
+            side: measure_energy(c).carried(side) for side in element_rows(s.group, s.network)
         }
         listed = {side: [*x.values()] if isinstance(x, dict) else x for side, x in shares.items()}
         rows.append({"snapshot": s.name, "epoch": s.epoch, "energy": record(**listed)})

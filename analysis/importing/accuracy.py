@@ -17,7 +17,7 @@ def accuracies(last: Snapshot) -> Accuracies:
     sets = {ALL: all_pairs(last.group)}
     if last.split is not None:
         sets |= {TRAIN: last.split.train, "test pairs": last.split.test}
-    return {name: score(last.group, last.weights, pairs).accuracy for name, pairs in sets.items()}
+    return {name: score(last.group, last.network, pairs).accuracy for name, pairs in sets.items()}
 
 
 def doubt_about_table(last: Snapshot, scores: Accuracies) -> str | None:

@@ -39,7 +39,7 @@ def most_misses(order: int) -> int:
 def answered_group(snapshot: Snapshot) -> Answered:
     """Of the snapshot's group, only the order is used. Raises InputError if there is none."""
     rows = []
-    for logits in logit_rows(snapshot.group, snapshot.weights):
+    for logits in logit_rows(snapshot.group, snapshot.network):
         if not logits.isfinite().all():
             raise InputError("its logits overflow")
         rows.append(logits.numpy().argmax(1))

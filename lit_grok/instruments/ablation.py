@@ -11,10 +11,9 @@ from lit_grok.groups import Block, Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.forward import Pairs, Score, Scorer, all_pairs, held_out, on_cpu, score
-from lit_grok.instruments.network import roles
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Track, silently
-from lit_grok.models import Weights
+from lit_grok.models import Network
 from lit_grok.tasks.split import Split
 
 LEAST_PAIRS = 2**15
@@ -24,19 +23,19 @@ NO_BLOCK = "no block is in this set"
 NO_SPLIT = "the model's split into training and test pairs is unknown"
 
 
-def without_blocks(group: Group, weights: Weights, blocks: Sequence[Block]) -> dict[str, Tensor]:
+def without_blocks(group: Group, weights: Network, blocks: Sequence[Block]) -> Network:
     """A copy in which each embedding W is W − P W. The transformer's `=` row is untouched."""
     copy = on_cpu(weights)
     return copy | _embeddings_without(group, copy, blocks)
 
 
 def _embeddings_without(
-    group: Group, weights: Weights, blocks: Sequence[Block]
+    group: Group, weights: Network, blocks: Sequence[Block]
 ) -> dict[str, Tensor]:
     if reason := needs.embedding(weights):
         raise Undefined(reason)
     basis = torch.from_numpy(np.hstack([np.empty((group.order, 0)), *(b.basis for b in blocks)]))
-    found = roles(weights)
+    found = weights.roles
     changed = {name: weights[name].clone() for name in found.embed}
     for name in changed:
         rows = found.rows(changed, name, group.order)
@@ -72,13 +71,13 @@ def ablated_scores(scorer: Scorer, track: Track = silently) -> list[Score]:
 
 
 def restricted(
-    group: Group, weights: Weights, split: Split | None, blocks: Sequence[Block]
+    group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]
 ) -> Score:
     """The score on the held-out pairs with only `blocks` left in the embedding."""
     return score_with_only(Scorer(group, weights, held_out(group, split)), blocks)
 
 
-def excluded(group: Group, weights: Weights, split: Split | None, blocks: Sequence[Block]) -> Score:
+def excluded(group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]) -> Score:
     """The score on the training pairs without `blocks`: what memory alone can do."""
     if split is None:
         return Score.lacking(NO_SPLIT)

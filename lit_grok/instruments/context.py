@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_grok.errors import Undefined
 from lit_grok.groups import Block, Group
@@ -16,7 +16,7 @@ from lit_grok.instruments.neuron_inputs import NeuronInputs, neuron_inputs
 from lit_grok.instruments.readout import Readout
 from lit_grok.instruments.registry import VERSION, Found, Instrument, built_in
 from lit_grok.instruments.result import Track, as_json, silently
-from lit_grok.models import Weights, about
+from lit_grok.models import Network, Weights, as_network
 from lit_grok.runs.snapshot import Snapshot
 from lit_grok.runs.store import Store
 from lit_grok.tasks.formulas import Table
@@ -47,7 +47,8 @@ class Context:
         snapshot: str = "",
         track: Track = silently,
     ) -> None:
-        self.group, self.weights, self.split, self.final = group, weights, split, final
+        self.group, self.split, self.final = group, split, final
+        self.weights: Network = as_network(weights)
         self.store, self.epoch, self.snapshot, self.track = store, epoch, snapshot, track
         self.commits: dict[str, None] = {}  # of the code that computed the stored results
         self._results: dict[tuple[str, ...], Any] = {}
@@ -58,9 +59,19 @@ class Context:
         return cls(s.group, s.weights, s.split, epoch=s.epoch, snapshot=s.name, **more)
 
     @property
+    def network(self) -> Network:
+        """`weights`, under the name of its type."""
+        return self.weights
+
+    @property
+    def model(self) -> nn.Module:
+        """A copy of the module, in evaluation mode, that holds these weights."""
+        return self.weights.model
+
+    @property
     def labels(self) -> Table:
         """The right answer at [a, b]."""
-        own = about(self.weights).labels
+        own = self.weights.task.labels
         return self.group.table if own is None else own
 
     @cached_property

@@ -12,10 +12,9 @@ from lit_grok.groups import Group, block_energy
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.needs import NO_EMBEDDING, NO_UNEMBEDDING
-from lit_grok.instruments.network import roles
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags, because
-from lit_grok.models import TwoEmbeddingMLP, Weights, about, operand_tables
+from lit_grok.models import GroupModel, Network, as_network
 
 _ONE_EMBEDDING = "both operands share one embedding"
 _ABSENT = (_ONE_EMBEDDING, NO_EMBEDDING, NO_UNEMBEDDING)
@@ -35,19 +34,18 @@ class Energy:
     undefined: dict[str, str] = field(default_factory=dict)
 
 
-def element_rows(group: Group, weights: Weights) -> dict[str, Float[Tensor, "element width"]]:
+def element_rows(group: Group, weights: Network) -> dict[str, Float[Tensor, "element width"]]:
     """The functions on the group whose energy is measured, under the names of `Energy`."""
-    found, module = roles(weights), about(weights).module
-    sides = [found.rows(weights, name, group.order) for name in found.embed]
-    if len(sides) == 2 and (module is None or isinstance(module(), TwoEmbeddingMLP)):
-        sides = [*operand_tables({name: weight.double() for name, weight in weights.items()})]
+    found, code = as_network(weights).roles, weights.module()
+    own = code.measured_embeddings(weights) if isinstance(code, GroupModel) else None
+    sides = own or [found.rows(weights, name, group.order) for name in found.embed]
     rows = dict(zip(("embed", "embed_right"), sides, strict=False))
     if found.unembed:
         rows["unembed"] = found.rows(weights, found.unembed, group.order)
     return rows
 
 
-def energy(group: Group, weights: Weights) -> Energy:
+def energy(group: Group, weights: Network) -> Energy:
     """Random weights give each block about its baseline, block_dim / n."""
     shares, sides = {}, element_rows(group, weights)
     lacking = {"embed": NO_EMBEDDING, "unembed": NO_UNEMBEDDING}

@@ -17,7 +17,7 @@ from lit_grok.instruments.context import Context
 from lit_grok.instruments.forward import logit_rows
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, because
-from lit_grok.models import Weights
+from lit_grok.models import Network
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Equivariance:
     margin: Spread
 
 
-def equivariance(group: Group, weights: Weights) -> Equivariance:
+def equivariance(group: Group, weights: Network) -> Equivariance:
     if reason := needs.product(weights):
         return _undefined(reason)
     return equivariance_of_logits(group, logit_rows(group, weights))

@@ -18,7 +18,7 @@ from lit_grok.instruments.context import Context
 from lit_grok.instruments.forward import logit_rows
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags, as_json, numbers_in
-from lit_grok.models import Weights
+from lit_grok.models import Network
 
 WORDS = ("abc", "bca", "cab", "trace")
 MAX_RESIDUAL_TERMS = 20
@@ -65,7 +65,7 @@ class LogitFit(Result):
         return _fit(*(sum(getattr(fit, word) for fit in fits) for word in WORDS))
 
 
-def logit_fit(group: Group, weights: Weights) -> LogitFit:
+def logit_fit(group: Group, weights: Network) -> LogitFit:
     """The fits of a model's logits, on all pairs."""
     if reason := needs.product(weights):
         return _undefined(group, reason)

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +12,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from lit_grok.groups import Group
-from lit_grok.instruments import needs
-from lit_grok.instruments.network import activations, logits
 from lit_grok.instruments.result import NOT_FINITE, Result
 from lit_grok.losses.cross_entropy import exact_cross_entropy
-from lit_grok.models import Activations, Weights, about
+from lit_grok.models import Activations, Network, Weights, as_network
 from lit_grok.tasks.formulas import Table
 from lit_grok.tasks.split import Split
 
@@ -36,20 +33,24 @@ class Score(Result):
     loss: float | None
 
 
-def on_cpu(weights: Weights) -> dict[str, Tensor]:
-    """A copy that no gradient reaches; in float32, unless the model is a user's."""
-    kind = None if about(weights).module else torch.float32
-    copies = {name: w.detach().to("cpu", kind, copy=True) for name, w in weights.items()}
-    for w in copies.values():
-        # Decay leaves dead neurons near 1e-30. They change no sum, but their products are
-        # subnormal, which some processors multiply many times more slowly.
-        if kind and math.isfinite(largest := (size := np.abs(w.numpy())).max()):
-            w.numpy()[size < 1e-15 * largest] = 0
-    return about(weights).attach({name: w.contiguous() for name, w in copies.items()})
+def on_cpu(weights: Network) -> Network:
+    """A copy of the network that no gradient reaches; in float32, unless the model is a user's."""
+    if as_network(weights).built_in:
+        return weights | {name: _in_float32(w) for name, w in weights.items()}
+    return weights | {k: w.detach().to("cpu", copy=True).contiguous() for k, w in weights.items()}
+
+
+def _in_float32(weight: Tensor) -> Tensor:
+    copy = weight.detach().to("cpu", torch.float32, copy=True).contiguous()
+    # Decay leaves dead neurons near 1e-30. They change no sum, but their products are subnormal,
+    # which some processors multiply many times more slowly.
+    if math.isfinite(largest := (size := np.abs(copy.numpy())).max()):
+        copy.numpy()[size < 1e-15 * largest] = 0
+    return copy
 
 
 def weights_digest(weights: Weights) -> str:
-    """Equal exactly for weights with the same names, shapes and bits."""
+    """A hash that is equal exactly for weights with the same names, shapes and bits."""
     digest = hashlib.sha256()
     for name, weight in sorted(weights.items()):
         digest.update(f"{name}{tuple(weight.shape)}".encode())
@@ -77,27 +78,26 @@ def in_chunks(group: Group, pairs: Pairs) -> tuple[Pairs, ...]:
     return pairs.cpu().split(group.order * max(4, 2048 // group.order))
 
 
-def run(group: Group, weights: Weights, pairs: Pairs) -> Iterator[tuple[Pairs, Activations]]:
+def run(group: Group, weights: Network, pairs: Pairs) -> Iterator[tuple[Pairs, Activations]]:
     """The model's activations, chunk by chunk."""
     weights = on_cpu(weights)
     for chunk in in_chunks(group, pairs):
-        yield chunk, activations(weights, chunk // group.order, chunk % group.order)
+        yield chunk, weights.run(chunk // group.order, chunk % group.order)
 
 
-def _tabled(weights: Weights) -> "TabledMLP | None":
+def _tabled(weights: Network) -> "TabledMLP | None":
     """The compiled forward pass, for the models that have one."""
-    is_mlp = not needs.one_layer(weights) and not weights.keys() & {"W_pos", "ln_w"}
-    if not is_mlp or about(weights).activation not in ("relu", "square"):
+    if weights.activation not in ("relu", "square") or weights.tables is None:
         return None
     from lit_grok.instruments.kernels.mlp import TabledMLP
 
     return TabledMLP(weights)
 
 
-def logit_rows(group: Group, weights: Weights) -> Iterator[Float[Tensor, "b c"]]:
+def logit_rows(group: Group, weights: Network) -> Iterator[Float[Tensor, "b c"]]:
     """L[a] for a = 0, 1, …: all the logits, without ever holding n³ of them."""
     weights, n = on_cpu(weights), group.order
-    model = tabled.logits if (tabled := _tabled(weights)) else partial(logits, weights)
+    model = tabled.logits if (tabled := _tabled(weights)) else weights.logits
     for chunk in in_chunks(group, all_pairs(group)):
         yield from model(chunk // n, chunk % n).split(n)
 
@@ -105,23 +105,23 @@ def logit_rows(group: Group, weights: Weights) -> Iterator[Float[Tensor, "b c"]]
 class Scorer:
     """One model on one set of pairs, to be scored under many embeddings."""
 
-    def __init__(self, group: Group, weights: Weights, pairs: Pairs) -> None:
+    def __init__(self, group: Group, weights: Network, pairs: Pairs) -> None:
         self.group, self.weights, self.pairs = group, on_cpu(weights), pairs.cpu()
-        self._labels = about(weights).labels
+        self._labels = weights.task.labels
         self._tabled = _tabled(self.weights)
         a, b = np.divmod(self.pairs.numpy(), group.order)
         self._columns = a, b, (group.table if self._labels is None else self._labels)[a, b]
 
     def __call__(self, embeddings: Weights) -> Score:
-        """With these in place of the model's own."""
+        """The score with these embeddings in place of the model's own."""
         if self._tabled is None:
-            model = partial(logits, on_cpu(self.weights | dict(embeddings)))
+            model = on_cpu(self.weights | embeddings).logits
             return score_logits(self.group, model, self.pairs, self._labels)
-        self._tabled.embed(on_cpu(embeddings))
+        self._tabled.embed({name: _in_float32(w) for name, w in embeddings.items()})
         return _mean_score(*self._tabled.totals(*self._columns), len(self.pairs))
 
 
-def score(group: Group, weights: Weights, pairs: Pairs) -> Score:
+def score(group: Group, weights: Network, pairs: Pairs) -> Score:
     """The model's accuracy and loss on these pairs."""
     return Scorer(group, weights, pairs)({})
 
@@ -132,7 +132,7 @@ def score_logits(
     pairs: Pairs,
     labels: Table | None = None,
 ) -> Score:
-    """The same for any function from operands to logits."""
+    """The accuracy and loss, on these pairs, of any function from operands to logits."""
     right, loss = 0, 0.0
     table = (group.table if labels is None else labels).ravel()
     for chunk in filter(len, in_chunks(group, pairs)):

@@ -9,10 +9,10 @@ from torch import Tensor
 from lit_grok.groups import Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.forward import held_out, on_cpu, score_logits
+from lit_grok.instruments.forward import held_out, on_cpu, score, score_logits
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result, because
-from lit_grok.models import Weights, about, operand_tables
+from lit_grok.models import Network
 from lit_grok.tasks.split import Split
 
 
@@ -34,23 +34,21 @@ class Interventions(Result):
 
 
 def interventions(
-    group: Group, weights: Weights, split: Split | None, seed: int = 0
+    group: Group, weights: Network, split: Split | None, seed: int = 0
 ) -> Interventions:
     if reason := needs.one_layer(weights):
         return Interventions.lacking(reason)
-    if "W_pos" in weights:
-        return Interventions.lacking("the interventions are defined for the MLPs only")
-    if "b_in" in weights or about(weights).activation != "relu":
-        return Interventions.lacking("the interventions are defined for ReLU with no biases")
     w, pairs = on_cpu(weights), held_out(group, split)
-    left, right = operand_tables(w)
+    if w.tables is None:
+        return Interventions.lacking("the interventions are defined for the MLPs only")
+    if w.config.bias or w.activation != "relu":
+        return Interventions.lacking("the interventions are defined for ReLU with no biases")
+    left, right = w.tables
     deviation = (left.var(0, correction=0) + right.var(0, correction=0)).sqrt()
     generator = torch.Generator().manual_seed(seed)
 
     def accuracy(u: Tensor, v: Tensor, act: Callable[[Tensor], Tensor] = torch.relu) -> float:
-        found = score_logits(
-            group, lambda a, b: act(u[a] + v[b]) @ w["W_U"], pairs, about(w).labels
-        )
+        found = score_logits(group, lambda a, b: act(u[a] + v[b]) @ w["W_U"], pairs, w.task.labels)
         return found.carried("accuracy")
 
     def with_noise(size: float) -> float:
@@ -59,11 +57,11 @@ def interventions(
 
         return accuracy(left, right, act)
 
-    if "W_E" in w:
+    if len(w.roles.embed) == 1:
         swapped = because("both operands share one embedding")
     else:
-        other_way = w | {"W_E_left": w["W_E_right"], "W_E_right": w["W_E_left"]}
-        swapped = accuracy(*operand_tables(other_way))
+        first, second = w.roles.embed
+        swapped = score(group, w | {first: w[second], second: w[first]}, pairs).carried("accuracy")
     return Interventions(
         intact=accuracy(left, right),
         swap_embeddings=swapped,

@@ -2,32 +2,31 @@
 
 from collections.abc import Callable
 
-from lit_grok.instruments.network import NOT_BUILT_IN, roles
-from lit_grok.models import Weights, about
+from lit_grok.models import NOT_BUILT_IN, Network, as_network
 
-Need = Callable[[Weights], str | None]
+Need = Callable[[Network], str | None]
 
 NO_EMBEDDING = "the model does not declare its `embedding_weights`"
 NO_UNEMBEDDING = "the model does not declare its `unembedding_weight`"
+NOT_ONE_LAYER = "it is defined for one layer of neurons with no LayerNorm"
 OTHER_TASK = "it assumes that the label is a·b, and this run has another task"
 
 
-def product(weights: Weights) -> str | None:
+def product(network: Network) -> str | None:
     """The label is a·b."""
-    return None if about(weights).labels is None else OTHER_TASK
+    return None if as_network(network).task.is_product else OTHER_TASK
 
 
-def embedding(weights: Weights) -> str | None:
-    return None if roles(weights).embed else NO_EMBEDDING
+def embedding(network: Network) -> str | None:
+    """The model declares which weights embed the elements."""
+    return None if as_network(network).roles.embed else NO_EMBEDDING
 
 
-def built_in(weights: Weights) -> str | None:
-    """One of our models, whose activations are known."""
-    return NOT_BUILT_IN if about(weights).module else None
+def built_in(network: Network) -> str | None:
+    """The model is one of ours, whose activations are known."""
+    return None if as_network(network).built_in else NOT_BUILT_IN
 
 
-def one_layer(weights: Weights) -> str | None:
-    """A built-in model in which each neuron has one path to the logits."""
-    is_deeper = bool(weights.keys() & {"W_in_1", "ln_final_w"})
-    reason = "it is defined for one layer of neurons with no LayerNorm" if is_deeper else None
-    return built_in(weights) or reason
+def one_layer(network: Network) -> str | None:
+    """The model is built in, and each of its neurons has one path to the logits."""
+    return built_in(network) or (NOT_ONE_LAYER if network.neuron_outputs is None else None)

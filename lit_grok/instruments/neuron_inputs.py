@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from lit_grok.errors import Undefined
 from lit_grok.groups import Group
+from lit_grok.instruments import needs
 from lit_grok.instruments.forward import all_pairs, on_cpu, run
-from lit_grok.models import ACTIVATIONS, Weights, about
+from lit_grok.models import ACTIVATIONS, Network
 
 LIVE_SHARE = 1e-3
 # A variance under this share of a neuron's mean square is float32's rounding.
@@ -31,14 +33,16 @@ class NeuronInputs:
     output: Float[np.ndarray, "c neuron"]
 
 
-def neuron_inputs(group: Group, weights: Weights) -> NeuronInputs | None:
-    """None where the weights are not finite.
+def neuron_inputs(group: Group, weights: Network) -> NeuronInputs | None:
+    """The live neurons of a network of one layer, or None where its weights are not finite.
 
     A neuron is live when its activation's deviation times its output row's norm is above 1e-3 of
     the largest.
     """
-    n, w = group.order, {name: weight.double() for name, weight in on_cpu(weights).items()}
-    output = (w["W_out"] @ w["W_U"] if "W_out" in w else w["W_U"]).T.numpy()
+    outputs = on_cpu(weights).double().neuron_outputs
+    if outputs is None or weights.activation is None:
+        raise Undefined(needs.one_layer(weights))
+    n, output = group.order, outputs.T.numpy()
     total = output.shape[1]
     lefts, right = [], torch.zeros(n, total, dtype=torch.float64)
     power, first, second = torch.zeros(3, total, dtype=torch.float64)
@@ -47,7 +51,7 @@ def neuron_inputs(group: Group, weights: Weights) -> NeuronInputs | None:
         lefts.append(pre.mean(1))
         right += pre.sum(0) / n
         power += pre.square().sum((0, 1)) / n**2
-        post = ACTIVATIONS[about(weights).activation](pre)
+        post = ACTIVATIONS[weights.activation](pre)
         first += post.sum((0, 1)) / n**2
         second += post.square_().sum((0, 1)) / n**2
     if not (power.isfinite().all() and np.isfinite(output).all()):

@@ -19,7 +19,7 @@ from lit_grok.instruments.neuron_sides import Side, sides
 from lit_grok.instruments.probes import block_spectrum
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags
-from lit_grok.models import Weights
+from lit_grok.models import Network
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Neurons(Result):
     unembedding: UnembeddingCorrelation | None
 
 
-def neurons(group: Group, weights: Weights) -> Neurons:
+def neurons(group: Group, weights: Network) -> Neurons:
     if reason := needs.one_layer(weights):
         return Neurons.lacking(reason)
     if (inputs := neuron_inputs(group, weights)) is None:

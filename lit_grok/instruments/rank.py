@@ -12,7 +12,7 @@ from lit_grok.instruments.context import Context
 from lit_grok.instruments.energy import element_rows
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags
-from lit_grok.models import Weights
+from lit_grok.models import Network
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Rank(Result):
     singular_values: list[float] | None
 
 
-def block_ranks(group: Group, weights: Weights) -> dict[str, list[Rank]]:
+def block_ranks(group: Group, weights: Network) -> dict[str, list[Rank]]:
     """For `embed`, and for `mlp2` also `embed_right`, in the order of `group.blocks`."""
     rows = element_rows(group, weights)
     if "embed" not in rows:

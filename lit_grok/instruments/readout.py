@@ -22,7 +22,7 @@ from lit_grok.groups import (
 from lit_grok.instruments import needs
 from lit_grok.instruments.forward import Pairs, all_pairs, on_cpu, products, run
 from lit_grok.instruments.result import Track
-from lit_grok.models import Weights
+from lit_grok.models import Network
 from lit_grok.threads import Answer, Item, side_by_side
 
 Target = Literal["a", "b", "ab"]
@@ -43,7 +43,7 @@ class Readout:
     bias: Float[Tensor, "c"] | float = 0.0
 
     @classmethod
-    def of(cls, group: Group, weights: Weights, seed: int = 0) -> Self:
+    def of(cls, group: Group, weights: Network, seed: int = 0) -> Self:
         """On all pairs, or on a random MAX_PAIRS of them. Raises `Undefined` where it has none."""
         if reason := needs.product(weights):
             raise Undefined(reason)

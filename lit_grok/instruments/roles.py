@@ -12,7 +12,7 @@ from lit_grok.instruments.energy import energy
 from lit_grok.instruments.forward import Scorer
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result, Tags, Track, because, silently
-from lit_grok.models import Weights
+from lit_grok.models import Network
 from lit_grok.tasks.split import Split
 
 KEPT_FACTOR = 2.0
@@ -47,7 +47,7 @@ class BlockSets:
 
 
 def block_roles(
-    group: Group, weights: Weights, split: Split | None, track: Track = silently
+    group: Group, weights: Network, split: Split | None, track: Track = silently
 ) -> list[Role]:
     """In the order of `group.blocks`.
 
@@ -85,7 +85,7 @@ def block_roles(
     return roles
 
 
-def block_sets(group: Group, weights: Weights, split: Split | None) -> BlockSets:
+def block_sets(group: Group, weights: Network, split: Split | None) -> BlockSets:
     """The kept and the used blocks, for the instruments that take a set of blocks."""
     return BlockSets.of(group, block_roles(group, weights, split))
 

@@ -6,14 +6,13 @@ import torch
 from torch import nn
 
 from lit_grok.config import RunConfig
-from lit_grok.models._about import About, about
 from lit_grok.models._base import ACTIVATIONS, Activations, GroupModel, Weights
-from lit_grok.models._network import Network
+from lit_grok.models._network import NOT_BUILT_IN, Network, as_network
 from lit_grok.models._product import PIECES
-from lit_grok.models._recording import named_activations
+from lit_grok.models._recording import Edits
 from lit_grok.models._roles import Roles, roles_of
 from lit_grok.models._wiring import hook_tables, is_built_in, replaced_methods, wiring
-from lit_grok.models.mlp import MLP, operand_tables
+from lit_grok.models.mlp import MLP
 from lit_grok.models.mlp2 import TwoEmbeddingMLP
 from lit_grok.models.transformer import Transformer
 from lit_grok.naming import registry
@@ -23,21 +22,20 @@ from lit_grok.randomness import seeded
 __all__ = [
     "ACTIVATIONS",
     "MLP",
+    "NOT_BUILT_IN",
     "PIECES",
-    "About",
     "Activations",
+    "Edits",
     "GroupModel",
     "Network",
     "Roles",
     "Transformer",
     "TwoEmbeddingMLP",
     "Weights",
-    "about",
+    "as_network",
     "build_model",
     "hook_tables",
     "is_built_in",
-    "named_activations",
-    "operand_tables",
     "replaced_methods",
     "roles_of",
     "wiring",

@@ -12,8 +12,9 @@ from lit_grok.config import RunConfig
 from lit_grok.models._product import product
 
 Weights = Mapping[str, Tensor]
-Keep = Callable[[str, Tensor], object]  # is shown each activation, under its name
+Tap = Callable[[str, Tensor], Tensor]  # is shown each activation by name, and gives its stand-in
 Elements = Int[Tensor, "pair"]
+Tables = tuple[Float[Tensor, "a neuron"], Float[Tensor, "b neuron"]]
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
@@ -43,13 +44,20 @@ Layout = dict[str, Slot]
 class GroupModel(nn.Module):
     """Maps pairs of elements (a, b) to logits over their label.
 
-    Names and axes are TransformerLens's. Those of layer k, after the first, end in `_k`.
+    Names and axes are TransformerLens's. Those of layer k, after the first, end in `_k`. A model
+    writes `layout` and `compute`, which ends in `unembed`. Instruments know only what it declares.
     """
 
     embedding_weights: tuple[str, ...] = ("W_E",)
     unembedding_weight = "W_U"
     W_in: nn.Parameter
     W_U: nn.Parameter
+
+    def __init_subclass__(cls) -> None:
+        """What a parent declares of its own `compute` need not hold for another."""
+        if "compute" in vars(cls):
+            for name in {"neuron_outputs", "tables"} - vars(cls).keys():
+                setattr(cls, name, getattr(GroupModel, name))
 
     def __init__(self, config: RunConfig, order: int) -> None:
         super().__init__()
@@ -65,18 +73,33 @@ class GroupModel(nn.Module):
 
     @classmethod
     def layout(cls, config: RunConfig, order: int) -> Layout:
-        """In the order drawn."""
+        """The weights' names, shapes and scales, in the order in which they are drawn."""
         raise NotImplementedError
 
     @staticmethod
     def compute(
-        w: Weights, a: Elements, b: Elements, activation: str, keep: Keep | None = None
+        w: Weights, a: Elements, b: Elements, activation: str, tap: Tap | None = None
     ) -> Activations:
-        """It takes weights of any floating type on any device, and runs under `vmap`.
+        """The forward pass, for weights of any floating type on any device, and under `vmap`.
 
         Their names tell how many layers there are, and whether there are biases and norms.
         """
         raise NotImplementedError
+
+    def neuron_outputs(self, w: Weights) -> Float[Tensor, "neuron c"] | None:
+        """What each neuron adds to the logits for each unit of activation(`pre`).
+
+        None unless there is one layer of neurons, each with one linear path to the logits.
+        """
+        return None
+
+    def tables(self, w: Weights) -> Tables | None:
+        """(left, right), if the features are just activation(left[a] + right[b])."""
+        return None
+
+    def measured_embeddings(self, w: Weights) -> Tables | None:
+        """What `energy` and `rank` measure, if that is not the embeddings themselves."""
+        return None
 
     def activations(self, a: Elements, b: Elements) -> Activations:
         weights = {name: getattr(self, name) for name in self.names}
@@ -119,6 +142,15 @@ def norm(w: Weights, name: str, x: Tensor) -> Tensor:
     return functional.layer_norm(x, x.shape[-1:], w[f"{name}_w"], w.get(f"{name}_b"))
 
 
-def unembed(w: Weights, pre: Tensor, stream: Tensor) -> Activations:
-    features = norm(w, "ln_final", stream)
+def tapped(tap: Tap | None, name: str, x: Tensor) -> Tensor:
+    return tap(name, x) if tap else x
+
+
+def is_one_bare_layer(w: Weights) -> bool:
+    """Whether these weights are of one layer, with no norm."""
+    return len(layers_of(w)) == 1 and "ln_final_w" not in w
+
+
+def unembed(w: Weights, pre: Tensor, stream: Tensor, tap: Tap | None) -> Activations:
+    features = tapped(tap, "features", norm(w, "ln_final", stream))
     return Activations(pre, features, linear(w, "U", features))

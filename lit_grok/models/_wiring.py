@@ -9,7 +9,8 @@ from torch.nn.modules import module as torch_module
 from lit_grok.models._base import GroupModel
 
 # torch has no public way to ask which hooks there are.
-_ON_MODULES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_FORWARD = ("_forward_pre_hooks", "_forward_hooks")
+_ON_MODULES = (*_FORWARD, "_backward_pre_hooks", "_backward_hooks")
 _ON_WEIGHTS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _METHODS = GroupModel.forward, GroupModel.activations
 
@@ -21,6 +22,13 @@ def hook_tables(model: nn.Module) -> Iterator[dict[int, Any]]:
         yield from (getattr(part, table) for table in _ON_MODULES)
         for weight in part._parameters.values():
             yield from filter(None, (getattr(weight, table, None) for table in _ON_WEIGHTS))
+
+
+def has_forward_hooks(model: GroupModel) -> bool:
+    """Whether a hook could change what a built-in model, which has no submodules, gives."""
+    return any(
+        getattr(model, table) or getattr(torch_module, f"_global{table}") for table in _FORWARD
+    )
 
 
 def replaced_methods(part: object) -> dict[str, Any]:

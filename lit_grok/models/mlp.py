@@ -11,10 +11,12 @@ from lit_grok.models._base import (
     Activations,
     Elements,
     GroupModel,
-    Keep,
     Layout,
     Slot,
+    Tables,
+    Tap,
     Weights,
+    is_one_bare_layer,
     layer_endings,
     layers_of,
     linear,
@@ -22,6 +24,7 @@ from lit_grok.models._base import (
     norm,
     norm_slots,
     plus_bias,
+    tapped,
     unembed,
 )
 
@@ -45,7 +48,7 @@ class MLP(GroupModel):
 
     @staticmethod
     def compute(
-        w: Weights, a: Elements, b: Elements, activation: str, keep: Keep | None = None
+        w: Weights, a: Elements, b: Elements, activation: str, tap: Tap | None = None
     ) -> Activations:
         if "ln_w" in w:  # the norm mixes the operands, so the first layer has no tables
             left, right = _embeddings(w)
@@ -58,16 +61,21 @@ class MLP(GroupModel):
         for layer in layers_of(w):
             if layer:
                 pre = linear(w, f"in{layer}", norm(w, f"ln{layer}", post))
-            post = ACTIVATIONS[activation](pre)
-            if keep:
-                keep(f"pre{layer}", pre)
-                keep(f"post{layer}", post)
-        return unembed(w, pre, post)
+            pre = tapped(tap, f"pre{layer}", pre)
+            post = tapped(tap, f"post{layer}", ACTIVATIONS[activation](pre))
+        return unembed(w, pre, post, tap)
+
+    def neuron_outputs(self, w: Weights) -> Float[Tensor, "neuron c"] | None:
+        return w["W_U"] if is_one_bare_layer(w) else None
+
+    def tables(self, w: Weights) -> Tables | None:
+        if not is_one_bare_layer(w):
+            return None
+        left, right = operand_tables(w)
+        return plus_bias(w, "in", left), right
 
 
-def operand_tables(
-    w: Weights,
-) -> tuple[Float[Tensor, "element d_mlp"], Float[Tensor, "element d_mlp"]]:
+def operand_tables(w: Weights) -> Tables:
     """Without a norm or a bias, the first pre-activation at (a, b) is left[a] + right[b]."""
     (left, right), (top, bottom) = _embeddings(w), w["W_in"].chunk(2)
     return left @ top, right @ bottom

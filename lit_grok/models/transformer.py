@@ -11,10 +11,11 @@ from lit_grok.models._base import (
     Activations,
     Elements,
     GroupModel,
-    Keep,
     Layout,
     Slot,
+    Tap,
     Weights,
+    is_one_bare_layer,
     layer_endings,
     layers_of,
     linear,
@@ -22,6 +23,7 @@ from lit_grok.models._base import (
     norm,
     norm_slots,
     plus_bias,
+    tapped,
     unembed,
 )
 from lit_grok.models._product import product
@@ -54,7 +56,7 @@ class Transformer(GroupModel):
 
     @staticmethod
     def compute(
-        w: Weights, a: Elements, b: Elements, activation: str, keep: Keep | None = None
+        w: Weights, a: Elements, b: Elements, activation: str, tap: Tap | None = None
     ) -> Activations:
         n, layers = len(w["W_E"]) - 1, layers_of(w)
         elements, equals = w["W_E"][:n], w["W_E"][n:]
@@ -62,25 +64,25 @@ class Transformer(GroupModel):
         x = torch.cat(
             [e + p for e, p in zip((elements, elements, equals), w["W_pos"], strict=True)]
         )
-        by_token = len(layers) == 1 and keep is None
+        by_token = len(layers) == 1 and tap is None
         if not by_token:
             x = embedding(torch.stack([a, b + n, torch.full_like(a, 2 * n)], dim=1), x)
         for layer in layers:
-            before = x
             if by_token:
-                middle = _attend_by_token(w, x, a, b + n)[:, None]
+                x = _attend_by_token(w, x, a, b + n)[:, None]
             else:
-                middle = _attend(w, layer, x, 2 if layer == layers[-1] and not keep else 0, keep)
-            pre = linear(w, f"in{layer}", norm(w, f"ln2{layer}", middle))
-            post = ACTIVATIONS[activation](pre)
-            x = middle + linear(w, f"out{layer}", post)
-            if keep:
-                named = {"resid_pre": before, "resid_mid": middle, "pre": pre, "post": post}
-                for name, value in (named | {"resid_post": x}).items():
-                    keep(name + layer, value)
+                x = tapped(tap, f"resid_pre{layer}", x)
+                x = _attend(w, layer, x, 2 if layer == layers[-1] and not tap else 0, tap)
+            x = tapped(tap, f"resid_mid{layer}", x)
+            pre = tapped(tap, f"pre{layer}", linear(w, f"in{layer}", norm(w, f"ln2{layer}", x)))
+            post = tapped(tap, f"post{layer}", ACTIVATIONS[activation](pre))
+            x = tapped(tap, f"resid_post{layer}", x + linear(w, f"out{layer}", post))
         # Slicing an axis of length 1 would cost a pass over the gradient.
-        pre, x = (y[:, -1] if keep else y.squeeze(1) for y in (pre, x))
-        return unembed(w, pre, x)
+        pre, x = (y[:, -1] if tap else y.squeeze(1) for y in (pre, x))
+        return unembed(w, pre, x, tap)
+
+    def neuron_outputs(self, w: Weights) -> Float[Tensor, "neuron c"] | None:
+        return w["W_out"] @ w["W_U"] if is_one_bare_layer(w) else None
 
 
 def _heads(w: Weights, name: str, x: Float[Tensor, "... d"]) -> Float[Tensor, "... head d_head"]:
@@ -93,23 +95,29 @@ def _join(w: Weights, layer: str, z: Float[Tensor, "... head d_head"]) -> Float[
 
 
 def _attend(
-    w: Weights, layer: str, x: Float[Tensor, "pair 3 d"], first: int, keep: Keep | None
+    w: Weights, layer: str, x: Float[Tensor, "pair 3 d"], first: int, tap: Tap | None
 ) -> Float[Tensor, "pair position d"]:
     """The stream after attention, at the positions from `first`."""
     normed = norm(w, f"ln1{layer}", x)
     queries = _heads(w, f"Q{layer}", normed[:, first:]).unbind(1)
     keys, values = (_heads(w, f"{part}{layer}", normed).unbind(1) for part in "KV")
+
+    def mix(pattern: Float[Tensor, "key pair head"]) -> Float[Tensor, "pair head d_head"]:
+        shares = pattern[..., None].unbind()
+        first_term, *terms = (share * value for share, value in zip(shares, values, strict=False))
+        return sum(terms, first_term)
+
     mixed, patterns = [], []
     # With three positions, sums over them beat a batch of 3 × 3 matrix products.
     for position, query in enumerate(queries, start=first):
         scores = torch.stack([(query * key).sum(-1) for key in keys[: position + 1]])
         patterns.append((scores / query.shape[-1] ** 0.5).softmax(0))
-        pattern = patterns[-1][..., None].unbind()
-        first_term, *terms = (share * value for share, value in zip(pattern, values, strict=False))
-        mixed.append(sum(terms, first_term))
-    if keep:
+        if not tap:
+            mixed.append(mix(patterns[-1]))
+    if tap:
         rows = [pad(row.movedim(0, -1), (0, 3 - len(row))) for row in patterns]
-        keep(f"pattern{layer}", torch.stack(rows, dim=-2))
+        whole = tap(f"pattern{layer}", torch.stack(rows, dim=-2))
+        mixed = [mix(row.movedim(-1, 0)) for row in whole.unbind(-2)]
     return x[:, first:] + _join(w, layer, torch.stack(mixed, dim=1))
 
 

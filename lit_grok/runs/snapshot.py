@@ -15,7 +15,7 @@ from lit_grok.config import RunConfig
 from lit_grok.errors import DamagedFile, InputError, RunError, Undefined
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group
-from lit_grok.models import Network, build_model, named_activations
+from lit_grok.models import Network, build_model
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import FORMAT_VERSION, check_format
@@ -73,8 +73,7 @@ class Snapshot:
 
     def activations(self, names: Collection[str] | str | None = None) -> dict[str, Tensor]:
         """Over all pairs: "logits" is [a, b, c], and "pattern" [a, b, head, query, key]."""
-        wanted = [names] if isinstance(names, str) else names
-        return named_activations(self.model(), self.group.order, wanted)
+        return self.network.activations(names)
 
     def check_unaltered(self) -> None:
         if self.altered:

@@ -22,7 +22,7 @@ from lit_grok.kernels.simd import (
     splat,
     store,
 )
-from lit_grok.models import Weights, about, operand_tables
+from lit_grok.models import Network, Weights
 from lit_grok.threads import denormals_flushed, side_by_side
 
 TILE = 48  # pairs; a multiple of the matrix product's 6 rows
@@ -41,7 +41,7 @@ class _Net(NamedTuple):
 
 @kernel
 def _forward(net: _Net, a: Array, b: Array, logits: Array) -> None:
-    """Without the bias."""
+    """Write the pairs' logits, without the bias."""
     for start in range(0, len(a), TILE):
         end = min(start + TILE, len(a))
         activate(net.hidden, net.left, net.right, a[start:end], b[start:end], net.square)
@@ -83,28 +83,27 @@ def _judge(net: _Net, a: Array, b: Array, labels: Array, logits: Array, found: A
 
 
 class TabledMLP:
-    """Takes float32 weights on the CPU, of ReLU or square neurons with no norm."""
+    """A network that has `tables`, in float32 on the CPU, with ReLU or square neurons."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Network) -> None:
         self._weights, (self._width, self._classes) = weights, weights["W_U"].shape
         unembed, bias = zeros(pad(self._width), self._classes), zeros(self._classes)
         unembed[: self._width, : self._classes] = weights["W_U"].numpy()
         bias[: self._classes] = weights["b_U"].numpy() if "b_U" in weights else 0
         bias[self._classes :] = -np.inf
-        tables = operand_tables(weights)
-        left, right = (zeros(len(table), self._width) for table in tables)
-        hidden, square = zeros(TILE, self._width), about(weights).activation == "square"
+        self._order = weights.task.group.order
+        left, right = zeros(self._order, self._width), zeros(self._order, self._width)
+        hidden, square = zeros(TILE, self._width), weights.activation == "square"
         self._net = _Net(left, right, unembed, bias, hidden, square)
-        self._order = min(len(left), len(right))
-        self._fill(*tables)
+        self.embed({})
 
     def embed(self, embeddings: Weights) -> None:
-        """Run with these in place of the model's own."""
-        self._fill(*operand_tables({**self._weights, **embeddings}))
-
-    def _fill(self, left: Tensor, right: Tensor) -> None:
-        self._net.left[:, : self._width] = (left + self._weights.get("b_in", 0)).numpy()
-        self._net.right[:, : self._width] = right.numpy()
+        """Run with these embeddings in place of the model's own."""
+        tables = (self._weights | embeddings).tables
+        assert tables is not None
+        self._net.left[:, : self._width], self._net.right[:, : self._width] = map(
+            np.asarray, tables
+        )
 
     def logits(self, a: Tensor, b: Tensor) -> Float[Tensor, "pair c"]:
         logits, n = zeros(len(a), self._classes), self._classes

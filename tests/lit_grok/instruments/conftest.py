@@ -6,14 +6,28 @@ import torch
 
 from lit_grok.config import RunConfig
 from lit_grok.groups import Group, load_group
-from lit_grok.models import build_model
+from lit_grok.models import Network, build_model
+from lit_grok.tasks.task import Task
 
 
-def _mlp2(left, right, output):
-    """The network with pre-activation left[a] + right[b], and these output rows."""
+def _network(group, weights=None, labels=None, **keys):
+    """A built-in model with these weights, of any widths, or else untrained."""
+    config = RunConfig.parse({"group": group.name, "d_model": 16, "d_mlp": 24} | keys)
+    model = build_model(config, group.order)
+    return Network(config, Task(group, labels), weights or model.state_dict(), lambda: model)
+
+
+def _mlp2(left, right, output, group=None):
+    """The network on a·b with pre-activation left[a] + right[b], and these output rows."""
     eye = np.eye(np.shape(left)[1])
     arrays = {"W_E_left": left, "W_E_right": right, "W_in": np.vstack([eye, eye]), "W_U": output}
-    return {name: torch.tensor(np.array(x), dtype=torch.float32) for name, x in arrays.items()}
+    weights = {name: torch.tensor(np.array(x), dtype=torch.float32) for name, x in arrays.items()}
+    return _network(group or load_group(f"C{len(left)}"), weights, model="mlp2")
+
+
+@pytest.fixture(scope="session")
+def network():
+    return _network
 
 
 @pytest.fixture(scope="session")
@@ -35,11 +49,7 @@ def shuffled_group():
 
 @pytest.fixture(scope="session")
 def untrained():
-    def make(group, model="transformer"):
-        config = RunConfig(group=group.name, model=model, d_model=16, d_mlp=24)
-        return build_model(config, group.order)
-
-    return make
+    return lambda group, model="transformer": _network(group, model=model)
 
 
 @pytest.fixture(scope="session")
@@ -61,4 +71,4 @@ def coset_network(shuffled_group):
                 right.append(-sign * value[group.table[g, group.inverse]])
                 output.append(-1.0 * (label == label[g]))
                 cosets.append(np.flatnonzero(label == label[g]).tolist())
-    return group, _mlp2(np.transpose(left), np.transpose(right), output), cosets
+    return group, _mlp2(np.transpose(left), np.transpose(right), output, group), cosets

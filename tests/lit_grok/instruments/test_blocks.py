@@ -23,9 +23,9 @@ def projector(group, block):
     return torch.tensor(block.irrep_dim * chi[group.table[:, group.inverse]] / group.order).float()
 
 
-def plain_score(model, group, pairs, keep=None):
+def plain_score(network, group, pairs, keep=None):
     """The plain model's accuracy and loss, with the matrix `keep` applied to its embeddings."""
-    weights = {name: w.clone() for name, w in model.state_dict().items()}
+    model, weights = network.model, {name: w.clone() for name, w in network.items()}
     for name in weights:
         if name.startswith("W_E") and keep is not None:
             weights[name][: group.order] = keep @ weights[name][: group.order]
@@ -38,12 +38,15 @@ def plain_score(model, group, pairs, keep=None):
 
 
 @pytest.mark.parametrize("name", ["S4", "Q8", "C7:C3@2"])
-def test_a_signal_in_one_block_has_energy_one_there_and_none_elsewhere(name, shuffled_group):
+def test_a_signal_in_one_block_has_energy_one_there_and_none_elsewhere(
+    name, shuffled_group, untrained
+):
     group = shuffled_group(name)
     noise = torch.randn(group.order, 40, generator=torch.Generator().manual_seed(0))
     for i, block in enumerate(group.blocks):
         signal = projector(group, block) @ noise
-        weights = {"W_E": torch.cat([signal, torch.full((1, 40), 9.0)]), "W_U": signal.T}
+        embed = torch.cat([signal, torch.full((1, 40), 9.0)])
+        weights = untrained(group) | {"W_E": embed, "W_U": signal.T}
         found, expected = energy(group, weights), np.eye(len(group.blocks))[i]
         assert found.embed == pytest.approx(expected, abs=1e-9)
         assert found.unembed == pytest.approx(expected, abs=1e-9)
@@ -60,12 +63,12 @@ def test_noise_has_the_baseline_energy_and_no_block_is_kept(planted_mlp2):
     assert block_sets(group, weights, None).kept == ()
 
 
-def test_rank_counts_the_planted_directions():
+def test_rank_counts_the_planted_directions(untrained):
     group = load_group("S4")
     block = group.blocks[-1]
     rows = np.zeros((24, 12))
     rows[:, :2] = block.basis[:, :2] * [3.0, 0.5]
-    weights = {"W_E": torch.tensor(rows).float(), "W_U": torch.ones(12, 24)}
+    weights = untrained(group, "mlp") | {"W_E": torch.tensor(rows).float()}
     found = block_ranks(group, weights)["embed"][-1]
     assert found.rank == 2
     assert found.singular_values == pytest.approx([3, 0.5] + [0] * 7, abs=1e-6)
@@ -84,7 +87,7 @@ def test_mlp2_keeps_a_block_that_is_strong_on_either_side_after_w_in(planted_mlp
 def test_scores_equal_the_plain_model_with_projected_embeddings(kind, shuffled_group, untrained):
     group = shuffled_group("C13:C4@5")  # 2,704 pairs, so more than one chunk
     model, split = untrained(group, kind), Split.draw(group, 0.2, 3)
-    weights, eye = model.state_dict(), torch.eye(group.order)
+    weights, eye = model, torch.eye(group.order)
     projectors = [projector(group, block) for block in group.blocks]
     for known, pairs in ((split, split.test), (None, all_pairs(group))):
         intact = plain_score(model, group, pairs)[1]
@@ -104,7 +107,7 @@ def test_scores_equal_the_plain_model_with_projected_embeddings(kind, shuffled_g
 
 def test_ablation_leaves_the_equals_row_alone(untrained):
     group = load_group("S3")
-    weights = untrained(group).state_dict()
+    weights = untrained(group)
     emptied = without_blocks(group, weights, group.blocks)["W_E"]
     assert emptied[:-1].abs().max() < 1e-6
     assert torch.equal(emptied[-1], weights["W_E"][-1])
@@ -140,7 +143,7 @@ def test_a_block_too_weak_to_be_kept_is_used_if_the_model_needs_it(coset_network
 
 def test_what_cannot_be_measured_says_why(untrained):
     group = load_group("S3")
-    weights, split = untrained(group, "mlp").state_dict(), Split.draw(group, 0.5, 0)
+    weights, split = untrained(group, "mlp"), Split.draw(group, 0.5, 0)
     assert "no block" in restricted(group, weights, split, []).undefined["accuracy"]
     assert "no block" in excluded(group, weights, split, []).undefined["loss"]
     assert "unknown" in excluded(group, weights, None, group.blocks).undefined["loss"]

@@ -104,15 +104,15 @@ def test_the_residual_names_planted_pairs_of_blocks_largest_first():
 @pytest.mark.parametrize("kind", ["transformer", "mlp", "mlp2"])
 def test_a_model_is_fitted_as_its_plain_logits_are(kind, untrained):
     group = load_group("C13:C4@5")
-    model, pairs = untrained(group, kind), torch.arange(52**2)
-    logits = model(pairs // 52, pairs % 52).detach().numpy().reshape(52, 52, 52)
-    found, plain = logit_fit(group, model.state_dict()), fit_logits(group, logits)
+    network, pairs = untrained(group, kind), torch.arange(52**2)
+    logits = network.model(pairs // 52, pairs % 52).detach().numpy().reshape(52, 52, 52)
+    found, plain = logit_fit(group, network), fit_logits(group, logits)
     expected = pytest.approx(plain.over(group.blocks).numbers(), rel=1e-4)
     assert found.over(group.blocks).numbers() == expected
 
     right = np.take_along_axis(logits, group.table[..., None], 2)[..., 0]
     others = np.where(np.arange(52) == group.table[..., None], -np.inf, logits)
-    spread = equivariance(group, model.state_dict())
+    spread = equivariance(group, network)
     assert spread.logit.deviation == pytest.approx((right - logits.mean(2)).std(), rel=1e-4)
     assert spread.margin.mean == pytest.approx((right - others.max(2)).mean(), rel=1e-4)
 

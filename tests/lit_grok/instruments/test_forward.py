@@ -13,10 +13,10 @@ from lit_grok.instruments.ablation import ablated_scores, without_blocks
 from lit_grok.instruments.coset_ablation import measure_coset_ablation
 from lit_grok.instruments.forward import Scorer, all_pairs, logit_rows, score, score_logits
 from lit_grok.instruments.kernels import mlp
-from lit_grok.instruments.network import logits
 from lit_grok.instruments.probes import all_probes
 from lit_grok.instruments.roles import measure_ablation
-from lit_grok.models import About, build_model
+from lit_grok.models import Network, build_model
+from lit_grok.tasks.task import Task
 from lit_grok.threads import threads_at_most
 
 GROUP = load_group("D9")
@@ -25,8 +25,9 @@ GROUP = load_group("D9")
 def random_weights(labels=None, **keys):
     config = RunConfig.parse({"group": "D9", "model": "mlp", "d_model": 12, "d_mlp": 37} | keys)
     draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
-    weights = {k: draw(w.shape) / 2 for k, w in build_model(config, 18).state_dict().items()}
-    return About(config.activation, labels).attach(weights)
+    model = build_model(config, 18)
+    weights = {name: draw(w.shape) / 2 for name, w in model.state_dict().items()}
+    return Network(config, Task(GROUP, labels), weights, lambda: model)
 
 
 @pytest.mark.parametrize("labels", [None, GROUP.table.T[::-1]])
@@ -44,12 +45,12 @@ def random_weights(labels=None, **keys):
 )
 def test_logits_and_ablated_scores_are_the_plain_models(keys, labels):
     weights, pairs = random_weights(labels, **keys), all_pairs(GROUP)
-    expected = logits(weights, pairs // 18, pairs % 18)
+    expected = weights.model(pairs // 18, pairs % 18)
     found = torch.cat([*logit_rows(GROUP, weights)])
     assert (found - expected).abs().max() < 1e-5 * expected.abs().max()
     scores = ablated_scores(Scorer(GROUP, weights, pairs[5::3]))
     for block, own in zip(GROUP.blocks, scores, strict=True):
-        model = partial(logits, without_blocks(GROUP, weights, [block]))
+        model = without_blocks(GROUP, weights, [block]).model.requires_grad_(False)
         plain = score_logits(GROUP, model, pairs[5::3], labels)
         assert own.accuracy == plain.accuracy
         assert own.loss == pytest.approx(plain.loss, rel=1e-5)

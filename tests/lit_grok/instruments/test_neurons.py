@@ -55,7 +55,7 @@ def test_output_rows_correlate_within_a_coset_only(coset_network):
 
 @pytest.mark.parametrize("kind", ["transformer", "mlp", "mlp2"])
 def test_untrained_neurons_have_only_the_trivial_subgroup(kind, untrained):
-    census = neurons(S4, untrained(S4, kind).state_dict())
+    census = neurons(S4, untrained(S4, kind))
     assert counts(census) == [(1, census.live, True)]
     assert census.circuits == []
     assert census.unembedding.same_coset.mean is None
@@ -148,11 +148,10 @@ def test_dead_lopsided_and_mixed_neurons_belong_to_no_class(planted_mlp2):
 
 def test_a_transformers_inputs_are_its_pre_activations_averaged_over_the_other_operand(untrained):
     group = load_group("C13:C4@5")
-    model, pairs = untrained(group), torch.arange(52**2)
-    weights = model.state_dict()
+    weights, pairs = untrained(group), torch.arange(52**2)
     # With no MLP output and W_in as the unembedding, the plain model returns its pre-activations.
-    cut = weights | {"W_out": 0 * weights["W_out"], "W_U": weights["W_in"]}
-    pre = torch.func.functional_call(model, cut, (pairs // 52, pairs % 52)).view(52, 52, -1)
+    cut = {**weights, "W_out": 0 * weights["W_out"], "W_U": weights["W_in"]}
+    pre = torch.func.functional_call(weights.model, cut, (pairs // 52, pairs % 52)).view(52, 52, -1)
     found = neuron_inputs(group, weights)
     pre = (pre - pre.mean((0, 1))).numpy()[..., found.indices]
     assert len(found.indices) > 12
@@ -179,8 +178,8 @@ def test_coset_circuits_survive_what_keeps_the_cancellation_and_nothing_else(cos
 
 
 def test_interventions_equal_edits_to_the_plain_model(untrained):
-    model, pairs = untrained(S4, "mlp2"), torch.arange(24**2)
-    w, a, b = model.state_dict(), pairs // 24, pairs % 24
+    w, pairs = untrained(S4, "mlp2"), torch.arange(24**2)
+    a, b = pairs // 24, pairs % 24
     left, right = w["W_E_left"], w["W_E_right"]
 
     def accuracy(first, second, act=torch.relu):
@@ -196,6 +195,6 @@ def test_interventions_equal_edits_to_the_plain_model(untrained):
 
 
 def test_interventions_that_do_not_apply_say_so(untrained):
-    shared = interventions(S4, untrained(S4, "mlp").state_dict(), None)
+    shared = interventions(S4, untrained(S4, "mlp"), None)
     assert shared.undefined.keys() == {"swap_embeddings"}
-    assert "MLPs only" in interventions(S4, untrained(S4).state_dict(), None).undefined["intact"]
+    assert "MLPs only" in interventions(S4, untrained(S4), None).undefined["intact"]

@@ -93,6 +93,6 @@ def test_noise_within_an_irrep_is_not_of_rank_one(
 
 def test_an_untrained_network_has_none(shuffled_group, untrained):
     group = shuffled_group("S4")
-    found = rho_sets(Context(group, untrained(group, "mlp").state_dict(), None))
+    found = rho_sets(Context(group, untrained(group, "mlp"), None))
     assert (found.fitted_share, found.orbits) == (0, [])
     assert "no neuron has its input in one irrep" in found.undefined["left_r2"]

@@ -123,7 +123,7 @@ def _blocks(groups: Sequence[Sequence[Json]]) -> Json:
 
     def over_groups(values: Sequence[Sequence[float | None]]) -> Json:
         defined = ([value for value in own if value is not None] for own in values)
-        return asdict(replace(mean([fmean(own) for own in defined if own], 0, 1), note=""))
+        return asdict(replace(mean([fmean(own) for own in defined if own], (0, 1)), note=""))
 
     def equals(run: Json, **wanted: int) -> bool | None:
         found = [run["measures"].get(f"faithfulness_{name}") for name in wanted]

@@ -19,8 +19,8 @@ from analysis.report.runs import OUTCOMES, Run, message
 from analysis.report.selection import Selection
 from analysis.report.summary import summary
 from analysis.report.swept import sortable, swept
-from analysis.stats.estimate import LEVEL, MIN_SEEDS
-from analysis.stats.matched import BOOTSTRAP_SEED, RESAMPLES
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED
+from analysis.stats.matched import RESAMPLES
 from analysis.stats.means import mean
 from analysis.stats.survival import kaplan_meier, median
 from lit_grok.config import FIRST_KEYS, RunConfig
@@ -57,7 +57,7 @@ def findings(
         "training_commits": sorted({run.manifest.training_revision for run in runs}),
         "level": LEVEL,
         "min_seeds": MIN_SEEDS,
-        "bootstrap": {"resamples": RESAMPLES, "seed": BOOTSTRAP_SEED},
+        "bootstrap": {"resamples": RESAMPLES, "seed": SEED},
         "summary": summary(found, [*rows.values()], searches, least),
         "answers": [answer.model_dump() for answer in answers],
         "searches": searches,
@@ -174,7 +174,9 @@ def _group(runs: Sequence[Run], rows: Mapping[str, Json]) -> Json:
         "outcomes": {name: outcomes.count(name) for name in OUTCOMES},
         "never_fit": sum(run.manifest.epoch_of("fit") is None for run in ended),
         "median_grok_epoch": asdict(median(observed)),
-        "mean_grok_epoch_of_grokked": asdict(mean([row["grok_epoch"] for row in grokked], least=0)),
+        "mean_grok_epoch_of_grokked": asdict(
+            mean([row["grok_epoch"] for row in grokked], (0, float("inf")))
+        ),
         "kaplan_meier": [asdict(step) for step in kaplan_meier(observed)],
         "measures": {
             name: asdict(mean([seed[name] for seed in measures if seed.get(name) is not None]))

@@ -49,7 +49,7 @@ def number(value: float | None, decimals: int | None = 3) -> str:
 
 def p_value(estimate: Json) -> str:
     """Corrected for the number of tests in its family."""
-    if (p := estimate.get("p_corrected", estimate["p"])) is None:
+    if (p := estimate["p_corrected"] or estimate["p"]) is None:
         return ""
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 

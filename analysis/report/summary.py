@@ -150,7 +150,7 @@ def _best(entry: Json, what: str) -> Iterator[str]:
         found, name = row["spearman"], INVARIANTS[row["invariant"]]
         if found["value"] is None:
             return
-        verdict = "" if found.get("p_corrected", 1) < ALPHA else " That could be chance."
+        verdict = "" if (found["p_corrected"] or 1) < ALPHA else " That could be chance."
         order = f" of order {entry['order']}" if "order" in entry else ""
         yield (
             f"Over {found['n']} groups{order}, the invariant that best follows {what} is the "

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 from scipy import stats
 
-from analysis.stats.estimate import LEVEL, Estimate
-from analysis.stats.matched import BOOTSTRAP_SEED
+from analysis.stats import permutations
+from analysis.stats.estimate import LEVEL, SEED, Estimate
 
 RESAMPLES = 1999
 MIN_GROUPS = 8
@@ -16,10 +16,16 @@ Values = Sequence[float]
 
 
 def spearman(x: Values, y: Values) -> Estimate:
-    """Infinite values tie for last place. `n` counts groups."""
+    """The rank correlation, in which infinite values tie for last place. `n` counts groups.
+
+    The p-value is from permutations at any n, since ties defeat the large-sample one: where one
+    group of 40 groks, it can give 0 for what is 1 in 40.
+    """
     if reason := _obstacle(x, y):
         return Estimate(len(x), note=reason)
-    p = stats.spearmanr(*stats.rankdata([x, y], axis=-1)).pvalue
+    first, second = stats.rankdata([x, y], axis=-1) - (len(x) + 1) / 2
+    batches = np.array_split(permutations.orders(len(x)), 20)
+    p = permutations.p_value(np.concatenate([first[batch] @ second for batch in batches]))
     return _estimate(len(x), _correlations(x, y), p)
 
 
@@ -47,14 +53,15 @@ def ceiling(seeds: Sequence[Values]) -> Estimate:
 def _obstacle(*columns: Values) -> str:
     if len(columns[0]) < MIN_GROUPS:
         return f"a correlation needs {MIN_GROUPS} groups"
-    is_constant = any(len(set(column)) == 1 for column in columns)
-    return "one of the two is the same in every group" * is_constant
+    if any(len(set(column)) == 1 for column in columns):
+        return "one of the two is the same in every group"
+    return ""
 
 
 def _correlations(x: Values, y: Values) -> np.ndarray:
-    """Of the groups as they are, and then of each resample."""
+    """The rank correlation of the groups as they are, and then of each resample."""
     n = len(x)
-    drawn = np.random.default_rng(BOOTSTRAP_SEED).integers(n, size=(RESAMPLES, n))
+    drawn = np.random.default_rng(SEED).integers(n, size=(RESAMPLES, n))
     data = np.array([x, y], float)[:, np.vstack([np.arange(n), drawn])]
     ranks = stats.rankdata(data, axis=-1) - (n + 1) / 2
     scale = np.sqrt((ranks**2).sum(-1).prod(0))

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import stats
 
-from analysis.stats.estimate import LEVEL, MIN_SEEDS, Estimate, too_few
+from analysis.stats import permutations
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED, TOO_FEW, Estimate
 from analysis.stats.means import sign_test
-from analysis.stats.survival import Observation, arrays, restricted_mean, supported_until
+from analysis.stats.survival import Observation, restricted_mean, supported_until
 
 RESAMPLES = 19_999
-BOOTSTRAP_SEED = 0
 
 Pair = tuple[Observation, Observation]
 
@@ -62,7 +63,7 @@ def fisher(pairs: Sequence[Pair], horizon: int | None = None) -> Counts:
     n = len(known)
     first, second = (sum(p[i].grokked and p[i].epoch <= horizon for p in known) for i in (0, 1))
     if n < MIN_SEEDS:
-        odds = Estimate(n, note=too_few(n))
+        odds = Estimate(n, note=TOO_FEW)
     else:
         table = [[second, n - second], [first, n - first]]
         found = stats.contingency.odds_ratio(table)
@@ -73,37 +74,30 @@ def fisher(pairs: Sequence[Pair], horizon: int | None = None) -> Counts:
 
 
 def restricted_means(pairs: Sequence[Pair]) -> RestrictedMeans:
-    """Up to the last epoch at which both curves are known, with a bootstrap over seeds.
+    """Each group's mean grok epoch, counted up to the last epoch at which both curves are known.
 
-    If both curves reach 1, the horizon is the last grok epoch and nothing is cut off.
+    If both curves reach 1, the horizon is the last grok epoch and nothing is cut off. The ratio's
+    interval is from a bootstrap over seeds, and its p-value from permutations of the runs.
     """
     n, groups = len(pairs), list(zip(*pairs, strict=True))
-    last = max(run.epoch for pair in pairs for run in pair)
-    horizon = int(min(last, *map(supported_until, groups)))
-    data = [arrays(runs) for runs in groups]
-    first, second = (float(restricted_mean(*group, horizon)) for group in data)
-
-    def ratio(seeds: np.ndarray, axis: int = -1) -> np.ndarray:
-        a, b = (restricted_mean(epochs[seeds], grokked[seeds], horizon) for epochs, grokked in data)
-        return b / a
-
-    if not any(run.grokked and run.epoch < horizon for pair in pairs for run in pair):
+    runs = [*groups[0], *groups[1]]
+    horizon = int(min(max(run.epoch for run in runs), *map(supported_until, groups)))
+    first, second = (float(restricted_mean(group, np.ones(n), horizon)) for group in groups)
+    if not any(run.grokked and run.epoch < horizon for run in runs):
         found = Estimate(n, note=f"no run grokked before epoch {horizon:,}")
-    elif any(run.grokked and run.epoch == 0 for pair in pairs for run in pair):
+    elif any(run.grokked and run.epoch == 0 for run in runs):
         found = Estimate(n, note="a run grokked at epoch 0, so a ratio may divide by 0")
     elif n < MIN_SEEDS:
-        found = Estimate(n, second / first, note=too_few(n))
+        found = Estimate(n, second / first, note=TOO_FEW)
     else:
-        low, high = stats.bootstrap(
-            (np.arange(n),),
-            ratio,
-            n_resamples=RESAMPLES,
-            batch=2000,
-            confidence_level=_expanded_level(n),
-            method="percentile",
-            rng=np.random.default_rng(BOOTSTRAP_SEED),
-        ).confidence_interval
-        found = Estimate(n, second / first, low, high)
+        resamples, repeats = _resamples(n)
+        a, b = (restricted_mean(group, resamples, horizon) for group in groups)
+        ends = [_tail(n), 1 - _tail(n)]
+        low, high = np.quantile(b / a, ends, weights=repeats, method="inverted_cdf")
+        dealt = permutations.splits(n, n)
+        a, b = (restricted_mean(runs, counts, horizon) for counts in (1 - dealt, dealt))
+        p = permutations.p_value(np.log(b / a).round(12))
+        found = Estimate(n, second / first, low, high, p)
     return RestrictedMeans(horizon, first, second, found)
 
 
@@ -117,7 +111,16 @@ def order(pairs: Sequence[Pair]) -> Order:
     return Order(first, second, len(pairs) - first - second, sign_test(first, second))
 
 
-def _expanded_level(n: int) -> float:
-    """Plain percentiles are too narrow for few seeds, as ±1.96 σ/√n is beside Student's t."""
-    width = math.sqrt(n / (n - 1)) * stats.t.isf((1 - LEVEL) / 2, n - 1)
-    return float(1 - 2 * stats.norm.sf(width))
+@lru_cache(maxsize=8)
+def _resamples(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """How often each distinct resample holds each seed, and how often it was drawn."""
+    drawn = np.random.default_rng(SEED).multinomial(n, [1 / n] * n, RESAMPLES)
+    return np.unique(drawn.astype(float), axis=0, return_counts=True)
+
+
+def _tail(n: int) -> float:
+    """The share of resamples beyond each end of the interval.
+
+    Plain percentiles are too narrow for few seeds, as ±1.96 σ/√n is beside Student's t.
+    """
+    return float(stats.norm.sf(math.sqrt(n / (n - 1)) * stats.t.isf((1 - LEVEL) / 2, n - 1)))

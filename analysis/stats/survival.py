@@ -1,16 +1,16 @@
 """The grok epochs of one group, where a run that has not grokked is censored, not missing."""
 
 import math
-import warnings
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import stats
+from scipy import special, stats
 
-from analysis.stats.estimate import LEVEL, Estimate
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, Estimate, finite
 
 
 @dataclass(frozen=True)
@@ -39,53 +39,60 @@ class Step:
 
 
 def arrays(runs: Sequence[Observation]) -> tuple[Float[np.ndarray, "run"], Bool[np.ndarray, "run"]]:
+    """The runs' epochs, and whether each grokked there."""
     return np.array([r.epoch for r in runs], float), np.array([r.grokked for r in runs], bool)
 
 
-def censored_data(runs: Sequence[Observation]) -> Any:
-    epochs, grokked = arrays(runs)
-    return stats.CensoredData.right_censored(epochs, ~grokked)
-
-
 def kaplan_meier(runs: Sequence[Observation]) -> list[Step]:
-    """One step an epoch seen, with Greenwood's log-log interval where the share is in (0, 1)."""
-    if not runs:
-        return []
-    epochs, grokked = arrays(runs)
-    curve = stats.ecdf(censored_data(runs)).sf
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The confidence interval is undefined")
-        band = curve.confidence_interval(LEVEL, method="log-log")
-    steps = []
-    for i, epoch in enumerate(curve.quantiles):
-        here, waiting = epochs == epoch, float(curve.probabilities[i])
-        ends = [float(1 - side.probabilities[i]) for side in (band.high, band.low)]
-        low, high = ends if 0 < waiting < 1 else (None, None)
-        at_risk, done = int((epochs >= epoch).sum()), int((here & grokked).sum())
-        censored = int(here.sum()) - done
-        steps.append(Step(int(epoch), at_risk, done, censored, 1 - waiting, low, high))
+    """The share that has grokked by each epoch seen, with an interval from MIN_SEEDS on.
+
+    The interval is Clopper and Pearson's. A run that was censored earlier counts as not grokked
+    for its lower end, and as grokked for its upper. Greenwood's covers only 91% at 6 seeds.
+    """
+    n, counts = len(runs), Counter((run.epoch, run.grokked) for run in runs)
+    steps, at_risk, waiting, so_far = [], n, 1.0, 0
+    for epoch in sorted({run.epoch for run in runs}):
+        done, censored = counts[epoch, True], counts[epoch, False]
+        waiting, so_far = waiting * (1 - done / at_risk), so_far + done
+        low = high = None
+        if n >= MIN_SEEDS:
+            low, high = _least_share(so_far, n), 1 - _least_share(at_risk - done, n)
+        steps.append(Step(epoch, at_risk, done, censored, 1 - waiting, low, high))
+        at_risk -= done + censored
     return steps
 
 
+def _least_share(count: int, n: int) -> float:
+    return float(special.betaincinv(count, n - count + 1, (1 - LEVEL) / 2)) if count else 0.0
+
+
+def median_of(values: Sequence[float]) -> float | None:
+    """The median of values that are infinite for "never". It needs more than half to be finite."""
+    return finite(statistics.median(values)) if values else None
+
+
 def median(runs: Sequence[Observation]) -> Estimate:
-    """Where the Kaplan-Meier curve passes ½. With no censoring it is the ordinary median.
+    """Where the Kaplan-Meier curve passes ½, provided that more than half of the runs grokked.
 
-    The interval is the exact one from order statistics. Its lower end takes each censored run to
-    grok at once and its upper end never, so it holds whatever the reason for the censoring.
+    With no censoring it is the ordinary median. The interval is the exact one from order
+    statistics. Its lower end takes each censored run to grok at once and its upper end never, so
+    it holds whatever the reason for the censoring.
     """
-    n, steps = len(runs), kaplan_meier(runs)
-    if n == 0:
+    if (n := len(runs)) == 0:
         return Estimate(0, note="no run has been evaluated")
-    reached = [step.epoch for step in steps if step.share > 0.5 - 1e-9]
-    passed = [step.epoch for step in steps if step.share > 0.5 + 1e-9]
-    value = (reached[0] + (passed or reached)[0]) / 2 if reached else None
-
-    epochs, grokked = arrays(runs)
-    low = stats.quantile_test(epochs).confidence_interval(LEVEL).low
-    high = stats.quantile_test(np.where(grokked, epochs, np.inf)).confidence_interval(LEVEL).high
-    notes = [f"not reached by epoch {steps[-1].epoch:,}"] * (value is None)
-    notes += ["an interval needs 6 seeds"] * math.isnan(low)
-    return Estimate(n, value, low, high, note="; ".join(notes))
+    steps, value, notes = kaplan_meier(runs), None, []
+    if 2 * sum(run.grokked for run in runs) > n:
+        halves = (0.5 - 1e-9, 0.5 + 1e-9)
+        value = sum(next(s.epoch for s in steps if s.share > half) for half in halves) / 2
+    else:
+        notes.append(f"not reached by epoch {steps[-1].epoch:,}")
+    latest = sorted(run.epoch if run.grokked else math.inf for run in runs)
+    if n <= MIN_SEEDS:  # the range of 5 values holds the median only 15 times in 16
+        note = "; ".join([*notes, "an interval needs 6 seeds"])
+        return Estimate(n, value, note=note, values=[*map(finite, latest)])
+    outside = int(stats.binom.ppf((1 - LEVEL) / 2, n, 0.5))
+    low = sorted(run.epoch for run in runs)[outside - 1]
+    return Estimate(n, value, low, latest[-outside], note="; ".join(notes))
 
 
 def supported_until(runs: Sequence[Observation]) -> float:
@@ -95,11 +102,15 @@ def supported_until(runs: Sequence[Observation]) -> float:
 
 
 def restricted_mean(
-    epochs: Float[np.ndarray, "... run"], grokked: Bool[np.ndarray, "... run"], horizon: float
+    runs: Sequence[Observation], counts: Float[np.ndarray, "... run"], horizon: float
 ) -> Float[np.ndarray, "..."]:
-    """The mean of min(grok epoch, horizon): the area under the share that has yet to grok."""
+    """The mean of min(grok epoch, horizon) in samples that hold each run `counts` times.
+
+    It is the area under the Kaplan-Meier share that has yet to grok.
+    """
+    epochs, grokked = arrays(runs)
     order = np.lexsort((~grokked, epochs))  # a run censored at an epoch was at risk there
-    epochs, grokked = (np.take_along_axis(x, order, -1) for x in (epochs, grokked))
-    waiting = np.cumprod(1 - grokked / np.arange(epochs.shape[-1], 0, -1), axis=-1)
-    edges = np.minimum(epochs, horizon)
-    return edges[..., 0] + (waiting * np.diff(edges, append=horizon, axis=-1)).sum(-1)
+    counts, edges = counts[..., order], np.minimum(epochs[order], horizon)
+    at_risk = counts @ np.tri(len(runs))
+    waiting = np.cumprod(1 - counts * grokked[order] / np.maximum(at_risk, 1), axis=-1)
+    return edges[0] + waiting @ np.diff(edges, append=horizon)

@@ -63,7 +63,7 @@ def test_groups_are_compared_at_matched_seeds_and_settings(made_up, tmp_path):
     assert (pair["first"], pair["second"]) == ("D4", "Q8")
     assert (pair["seeds"], pair["seeds_both_grokked"]) == ([0, 1, 2, 3, 4, 6], [0, 1, 2])
     grok = pair["grok"]
-    assert [grok["median"][side]["value"] for side in ("first", "second")] == [45, 100]
+    assert [grok["median"][side]["value"] for side in ("first", "second")] == [45, None]
     assert grok["restricted_mean"]["ratio"]["value"] == pytest.approx(134 / 45)
     assert grok["log_rank"]["high"] < 1
     keys = ("horizon", "first", "second", "left_out")
@@ -161,10 +161,10 @@ def test_the_summary_gives_a_ratio_and_says_where_it_is_cut_off(
 
 
 def test_no_interval_holds_a_negative_epoch(made_up, tmp_path):
-    for seed, grok in enumerate((10, 10, 150)):
+    for seed, grok in enumerate((10, 10, 10, 10, 150)):
         made_up(tmp_path, "C5", seed, grok=grok)
     found = found_in(tmp_path)["settings"][0]["groups"][0]["mean_grok_epoch_of_grokked"]
-    assert (found["low"], found["high"]) == (0, pytest.approx(170 / 3 + 4.3027 * 140 / 3, rel=1e-4))
+    assert (found["low"], found["high"]) == (0, pytest.approx(38 + 2.7764 * 28, rel=1e-4))
 
 
 def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, tmp_path):

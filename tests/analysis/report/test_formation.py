@@ -33,7 +33,7 @@ def test_type_is_told_from_dimension_and_runs_are_compared_within_themselves():
     seeds.append([block("quaternionic", 2, 9999)])
     any_dimension, same = formation(seeds)["contrast"]["quaternionic_minus_real"]
     assert (any_dimension["epoch"]["n"], any_dimension["epoch"]["value"]) == (6, 50)
-    assert any_dimension["epoch"]["p"] < 1e-6
+    assert any_dimension["epoch"]["p"] == pytest.approx(2 / 64)
     assert any_dimension["later_share"]["p"] == pytest.approx(2 / 64)
     assert [same[key] for key in ("irrep_dim", "later", "earlier", "tied")] == [2, 2, 2, 2]
     assert (same["epoch"]["value"], same["epoch"]["p"]) == (0, 1)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from analysis.stats.means import mean, paired, proportion, welch
+from analysis.stats.means import mean, paired, sign_test, welch
 
 FIRST = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
 SECOND = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
@@ -14,29 +15,59 @@ def numbers(found):
 
 
 def test_welch():
-    expected = (10, 1.58, -0.20548, 3.36548, 0.07939)
-    assert numbers(welch(FIRST, SECOND)) == pytest.approx(expected, abs=1e-5)
+    found = welch(FIRST, SECOND)
+    assert numbers(found)[:4] == pytest.approx((10, 1.58, -0.20548, 3.36548), abs=1e-5)
+    assert found.p == pytest.approx(0.0814, abs=0.006)  # the exact p, within 3 errors of sampling
+    assert (
+        welch(FIRST * 2, SECOND * 2).p == stats.ttest_ind(FIRST * 2, SECOND * 2, equal_var=False)[1]
+    )
+
+
+def test_welchs_permutations_are_scipys_with_unequal_sizes():
+    first, second = FIRST[:5], SECOND[:7]
+    null = stats.permutation_test(
+        (first, second),
+        lambda a, b, axis: abs(stats.ttest_ind(a, b, equal_var=False, axis=axis).statistic),
+        alternative="greater",
+    )
+    assert welch(first, second).p == pytest.approx(null.pvalue)
 
 
 def test_paired():
-    expected = (10, 1.58, 0.700114, 2.459886, 0.002833)
+    expected = (10, 1.58, 0.700114, 2.459886, 2 / 2**9)  # nine differences are positive, one is 0
     assert numbers(paired(np.subtract(SECOND, FIRST).tolist())) == pytest.approx(expected, abs=1e-6)
 
 
-def test_mean_and_proportion():
-    assert numbers(mean([1, 3]))[:4] == pytest.approx((2, 2, 2 - 12.7062, 2 + 12.7062), abs=1e-4)
+def test_mean_and_share():
+    assert numbers(mean(FIRST))[:4] == pytest.approx((10, 0.75, -0.52978, 2.02978), abs=1e-5)
     assert numbers(mean([4])) == (1, 4, None, None, None)
     assert numbers(mean([])) == (0, None, None, None, None)
-    assert proportion(0, 6).high == pytest.approx(1 - 0.025 ** (1 / 6))
+    assert sign_test(0, 6).high == pytest.approx(1 - 0.025 ** (1 / 6))
 
 
 def test_rounding_is_not_a_difference():
     noise = np.linspace(1e-17, 2e-17, 8)
     assert welch(list(noise), list(-noise)).p is None
-    assert welch([0.0] * 8, list(noise * 1e16)).p < 1e-4
+    assert welch([0.0] * 8, list(noise * 1e16)).p == pytest.approx(2 / 12870)
 
 
 def test_too_few_seeds_give_the_difference_and_no_test():
     for found in (welch([1, 2, 3], [11, 12, 13]), paired([9, 10, 11])):
         assert numbers(found) == (3, 10, None, None, None)
-        assert found.note == "3 seeds: too few for a test, which needs 5"
+        assert "needs 5 seeds" in found.note
+
+
+def test_below_five_seeds_a_mean_has_its_values_and_no_interval():
+    found = mean([2, 4])  # Student's interval is [−9.7, 15.7]
+    assert (found.value, found.low, found.high, found.values) == (3, None, None, [2, 4])
+
+
+def test_an_interval_stays_within_what_the_measure_can_be():
+    assert mean([1, 1, 1, 1, 0], (0, 1)).high == 1
+    assert welch([0, 0, 0, 0, 0.9], [1, 1, 1, 1, 0.5], (0, 1)).high == 1
+
+
+def test_samples_with_no_spread_are_still_tested():
+    assert welch([3] * 6, [4] * 6).p == pytest.approx(2 / 924)
+    assert paired([1] * 6).p == pytest.approx(2 / 64)
+    assert welch([3] * 6, [3] * 6).p is paired([0] * 6).p is None

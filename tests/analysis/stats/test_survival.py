@@ -5,10 +5,11 @@ The trial's figures are those that textbooks and R's `survival` give.
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from analysis.stats.logrank import log_rank
 from analysis.stats.matched import fisher, order, restricted_means
-from analysis.stats.survival import Observation, arrays, kaplan_meier, median, restricted_mean
+from analysis.stats.survival import Observation, kaplan_meier, median, median_of, restricted_mean
 
 
 def runs(*epochs, horizon=1000):
@@ -31,14 +32,26 @@ def test_kaplan_meier_gives_the_trials_curve():
     published = {6: 0.857, 7: 0.807, 10: 0.753, 13: 0.690, 16: 0.627, 22: 0.538, 23: 0.448}
     assert {t: round(1 - step.share, 3) for t, step in steps.items()} == published
     assert [step.at_risk for step in steps.values()] == [21, 17, 15, 12, 11, 7, 6]
-    assert (1 - steps[23].high, 1 - steps[23].low) == pytest.approx((0.188, 0.680), abs=5e-4)
+    # By week 23, 9 had relapsed, and 7 more had been lost.
+    assert steps[23].low == pytest.approx(stats.binomtest(9, 21).proportion_ci().low)
+    assert steps[23].high == pytest.approx(stats.binomtest(16, 21).proportion_ci().high)
+    assert kaplan_meier(runs(1, 2, 3, 4))[0].low is None
 
 
 def test_medians():
-    assert (median(PLACEBO).value, median(TREATED).value) == (8, 23)
+    assert (median(PLACEBO).value, median(PLACEBO).low, median(PLACEBO).high) == (8, 4, 12)
+    assert median(runs(-5, 10, 20, 30, 40, 50)).value == 30
     six = median(runs(10, 20, 30, 50, 60, 90))
     assert (six.value, six.low, six.high) == (40, 10, 90)
     assert median(runs(10, 20, 30, 50, 60)).low is None  # the range of 5 covers only 93.75%
+
+
+def test_a_median_needs_more_than_half_of_the_runs():
+    assert median(runs(100, 110, 120, -900, -900, -900)).value is None
+    assert median(runs(100, 110, -5, -5, -5)).value is None  # though the curve reaches 1
+    assert median(runs(100, 110, -900)).values == [100, 110, None]
+    assert median_of([0.4, 0.45, np.inf, np.inf, np.inf]) is median_of([0.4, np.inf]) is None
+    assert median_of([0.4, 0.45, np.inf]) == 0.45
 
 
 def test_a_censored_run_is_neither_missing_nor_grokked():
@@ -79,7 +92,7 @@ def test_groups_that_do_not_overlap_bound_the_hazard_ratio_on_one_side():
 
 
 def test_restricted_means_of_the_trial():
-    assert restricted_mean(*arrays(TREATED), 23) == pytest.approx(17.909, abs=1e-3)
+    assert restricted_mean(TREATED, np.ones(21), 23) == pytest.approx(17.909, abs=1e-3)
     found = restricted_means(pairs(PLACEBO, TREATED))
     assert found.horizon == 35
     assert (found.first, found.second) == pytest.approx((8.667, 23.287), abs=1e-3)
@@ -131,5 +144,5 @@ def test_too_few_seeds_give_a_statement():
     ratio = restricted_means(both).ratio
     for found in (log_rank(first, second), fisher(both).odds_ratio, ratio, order(both).first_share):
         assert (found.n, found.p, found.low, found.high) == (4, None, None, None)
-        assert "too few" in found.note
+        assert "needs 5 seeds" in found.note
     assert ratio.value == pytest.approx(10)

@@ -1,0 +1,170 @@
+"""Seeded simulations of each test's rate of false positives, and of each interval's coverage.
+
+`pytest -m soak -s` on this file takes more trials, and prints the rates of docs/statistics.md.
+Grok epochs are rounded up to a coarse grid, which ties them, and a quarter are censored.
+"""
+
+import math
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from analysis.stats.correlation import ceiling, lead, spearman
+from analysis.stats.logrank import log_rank
+from analysis.stats.matched import fisher, order, restricted_means
+from analysis.stats.means import mean, paired, welch
+from analysis.stats.survival import Observation, kaplan_meier, median
+
+GRID, BUDGET = 100, 1500
+EPOCHS = np.arange(0, BUDGET + 1, GRID)
+
+
+def waiting(epoch, hazard=1.0):
+    """The share yet to grok. It is Weibull's law, so `hazard` is a true ratio of hazards."""
+    return np.exp(-hazard * (epoch / 1275) ** 2)
+
+
+def runs(rng, n, hazard=1.0, budget=BUDGET):
+    epochs = GRID * np.ceil(1275 * np.sqrt(rng.exponential(size=n) / hazard) / GRID)
+    return [Observation(int(min(e, budget)), bool(e <= budget), budget) for e in epochs]
+
+
+def pairs(rng, n, hazard=1.0):
+    return list(zip(runs(rng, n), runs(rng, n, hazard), strict=True))
+
+
+def tied(rng, n, spread=1.0):
+    """A measure that takes few values, such as a count of blocks. Its mean is 0."""
+    return np.round(rng.normal(0, 1.5 * spread, n)).tolist()
+
+
+def skewed(rng, n):
+    """Its mean is 1, and its largest twentieth are over 3.5 times its median."""
+    return rng.lognormal(-0.32, 0.8, n).tolist()
+
+
+def groups(rng, n, strength=0.0):
+    """An invariant with five values, and a difficulty that a quarter of the groups never reach."""
+    x, noise = rng.normal(size=(2, n))
+    y = strength * x + math.sqrt(1 - strength**2) * noise
+    return np.round(x).clip(-2, 2).tolist(), np.where(y > 0.67, np.inf, y).tolist()
+
+
+def covers(found, truth):
+    """None where no interval is given."""
+    if found.low is None and found.high is None:
+        return None
+    return (found.low is None or found.low <= truth) and (found.high is None or truth <= found.high)
+
+
+def ratio_is_covered(rng, n):
+    found = restricted_means(pairs(rng, n, 0.5))
+    first, second = (waiting(EPOCHS[found.horizon > EPOCHS], h).sum() for h in (1, 0.5))
+    return covers(found.ratio, second / first)
+
+
+def odds_are_covered(rng, n):
+    found = fisher(pairs(rng, n, 0.5), BUDGET)
+    first, second = (1 / waiting(BUDGET, hazard) - 1 for hazard in (1, 0.5))
+    return covers(found.odds_ratio, second / first)
+
+
+def curve_is_covered(rng, n):
+    steps = [step for step in kaplan_meier(runs(rng, n)) if step.epoch <= 1000]
+    return covers(steps[-1], 1 - waiting(1000)) if steps else None
+
+
+def lead_is_covered(rng, n):
+    y, *noise = rng.normal(size=(3, n))
+    first, second = (np.round(y + own).tolist() for own in noise)
+    return covers(lead(first, second, np.where(y > 0.67, np.inf, y).tolist()), 0)
+
+
+def ceiling_is_covered(rng, n):
+    seeds = rng.normal(size=n) + 0.7 * rng.normal(size=(3, n))
+    truth = 6 / math.pi * math.asin(1 / math.sqrt(1 + 0.7**2 / 3) / 2)  # Spearman's, for normals
+    return covers(ceiling(seeds.tolist()), truth)
+
+
+RHO = stats.spearmanr(*groups(np.random.default_rng(0), 200_000, 0.7)).statistic
+SEEDS, GROUPS = (5, 6, 12), (9, 12, 30)
+NULLS = {
+    "log-rank": (SEEDS, lambda rng, n: log_rank(runs(rng, n), runs(rng, n))),
+    "log-rank, unequal budgets": (
+        SEEDS,
+        lambda rng, n: log_rank(runs(rng, n), runs(rng, n, budget=1000)),
+    ),
+    "restricted means": (SEEDS, lambda rng, n: restricted_means(pairs(rng, n)).ratio),
+    "Fisher": (SEEDS, lambda rng, n: fisher(pairs(rng, n)).odds_ratio),
+    "sign": (SEEDS, lambda rng, n: order(pairs(rng, n)).first_share),
+    "Welch": (SEEDS, lambda rng, n: welch(tied(rng, n), tied(rng, n))),
+    "Welch, skewed": (SEEDS, lambda rng, n: welch(skewed(rng, n), skewed(rng, n))),
+    "Welch, unequal spreads": (SEEDS, lambda rng, n: welch(tied(rng, n), tied(rng, n, 3))),
+    "paired": (SEEDS, lambda rng, n: paired(tied(rng, n))),
+    "Spearman": (GROUPS, lambda rng, n: spearman(*groups(rng, n))),
+}
+INTERVALS = {
+    "median": (SEEDS, lambda rng, n: covers(median(runs(rng, n)), 1100)),
+    "Kaplan-Meier": (SEEDS, curve_is_covered),
+    "hazard ratio": (SEEDS, lambda rng, n: covers(log_rank(runs(rng, n), runs(rng, n, 0.5)), 0.5)),
+    "restricted means": (SEEDS, ratio_is_covered),
+    "odds ratio": (SEEDS, odds_are_covered),
+    "share sooner": (SEEDS, lambda rng, n: covers(order(pairs(rng, n)).first_share, 0.5)),
+    "mean": (SEEDS, lambda rng, n: covers(mean(tied(rng, n)), 0)),
+    "difference": (SEEDS, lambda rng, n: covers(welch(tied(rng, n), tied(rng, n, 3)), 0)),
+    "Spearman": (GROUPS, lambda rng, n: covers(spearman(*groups(rng, n, 0.7)), RHO)),
+    "lead": (GROUPS, lead_is_covered),
+    "ceiling": (GROUPS, ceiling_is_covered),
+}
+TRIALS = [100, pytest.param(2000, marks=pytest.mark.soak)]
+
+
+def is_within(errors, rate):
+    """Whether so many errors are no surprise at this rate, at the level of 1 in 1,000."""
+    return sum(errors) <= stats.binom.ppf(0.999, len(errors), rate)
+
+
+@pytest.mark.parametrize("trials", TRIALS)
+@pytest.mark.parametrize("name", NULLS)
+def test_a_true_null_is_seldom_rejected(name, trials):
+    (sizes, test), rng = NULLS[name], np.random.default_rng(0)
+    errors = [[(test(rng, n).p or 1) < 0.05 for _ in range(trials)] for n in sizes]
+    print(f"\n| {name} |", *(f"{np.mean(own):.1%} |" for own in errors))
+    assert all(is_within(own, 0.05) for own in errors)
+
+
+@pytest.mark.parametrize("trials", TRIALS)
+@pytest.mark.parametrize("name", INTERVALS)
+def test_an_interval_covers_the_truth(name, trials):
+    (sizes, trial), rng = INTERVALS[name], np.random.default_rng(0)
+    found = [[trial(rng, n) for _ in range(trials)] for n in sizes]
+    errors = [[not hit for hit in own if hit is not None] for own in found]
+    print(f"\n| {name} |", *(f"{1 - np.mean(own):.1%} |" if own else "none |" for own in errors))
+    assert errors[-1] and all(is_within(own, 0.05) for own in errors)
+
+
+def test_students_interval_is_as_short_on_a_skewed_measure_as_the_manual_warns():
+    rng = np.random.default_rng(0)
+    rates = [np.mean([covers(mean(skewed(rng, n)), 1) for _ in range(2000)]) for n in SEEDS]
+    print("\n| mean, skewed |", *(f"{rate:.1%} |" for rate in rates))
+    assert all(0.84 < rate < 0.92 for rate in rates)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        log_rank,
+        lambda a, b: restricted_means(list(zip(a, b, strict=True))).ratio,
+        lambda a, b: welch([run.epoch for run in a], [run.epoch for run in b]),
+    ],
+)
+def test_over_all_deals_of_ten_runs_no_p_value_is_too_small(test):
+    """This has no sampling error, and so fails the large-sample log-rank test."""
+    pooled, found = runs(np.random.default_rng(0), 10), []
+    for chosen in combinations(range(10), 5):
+        rest = [run for i, run in enumerate(pooled) if i not in chosen]
+        found.append(test([pooled[i] for i in chosen], rest).p)
+    assert min(found) < 0.05
+    assert all(np.mean(np.array(found) <= p) == pytest.approx(p) for p in found)

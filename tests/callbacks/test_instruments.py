@@ -15,8 +15,9 @@ from lit_grok.instruments.fit import logit_fit
 from lit_grok.instruments.forward import weights_digest
 from lit_grok.instruments.registry import built_in
 from lit_grok.instruments.roles import block_roles
-from lit_grok.models import build_model
+from lit_grok.models import Network, build_model
 from lit_grok.tasks.split import Split
+from lit_grok.tasks.task import Task
 
 INSTRUMENTS = built_in()
 S3 = load_group("S3")
@@ -28,11 +29,16 @@ each_model = pytest.mark.parametrize("model", ["transformer", "mlp", "mlp2"])
 def weights_for(model="mlp", group=S3, loud=1):
     """Initial weights, with the block numbered `loud` made strong enough to be kept."""
     config = RunConfig(group=group.name, model=model, d_model=8, d_mlp=12)
-    weights = dict(build_model(config, group.order).named_parameters())
+    module = build_model(config, group.order)
+    weights = Network(config, Task(group), dict(module.named_parameters()), lambda: module)
     with torch.no_grad():
         for rows in (w[: group.order] for name, w in weights.items() if name.startswith("W_E")):
             rows += 2 * torch.from_numpy(group.blocks[loud].project(rows.numpy()))
     return weights
+
+
+def scaled(weights, factor):
+    return weights | {name: w.detach() * factor for name, w in weights.items()}
 
 
 def logged(name, weights, group=S3, split=SPLIT, final=None):
@@ -61,7 +67,7 @@ def test_it_changes_nothing_and_gives_the_same_numbers_online_and_in_replay(name
 @each_instrument
 @each_model
 def test_weights_that_are_not_finite_give_only_undefined_values(name, model):
-    broken = {key: w.detach() * torch.nan for key, w in weights_for(model).items()}
+    broken = scaled(weights_for(model), torch.nan)
     assert set(logged(name, broken).values()) == {None}
 
 
@@ -70,7 +76,7 @@ def test_weights_that_are_not_finite_give_only_undefined_values(name, model):
 def test_an_awkward_model_gives_numbers_or_undefined_values(name, case):
     group = load_group("C5") if case == "prime group" else S3
     scale = {"zero weights": 0, "huge weights": 1e18}.get(case, 1)
-    weights = {key: w.detach() * scale for key, w in weights_for(group=group).items()}
+    weights = scaled(weights_for(group=group), scale)
     split = None if case == "no split" else Split.draw(group, 0.5, 0)
     tags = logged(name, weights, group, split)
     assert tags

@@ -11,18 +11,21 @@ from lit_grok.runs.answers import Answer
 
 
 class Selection:
+    """Tells whether the runs of a setting are all that a threshold or a search was asked about."""
+
     def __init__(self, answers: Sequence[Answer]) -> None:
-        questions: dict[tuple[object, ...], set[tuple[str, int]]] = {}
-        self._asked: dict[str, set[tuple[str, int]]] = {}  # by run: all who were asked with it
+        self._asked: dict[object, set[tuple[str, int]]] = {}  # by question: its tables and seeds
+        self._questions: dict[str, set[object]] = {}  # by run: those of which it is a trial
         for answer in answers:
-            rest = (item for item in answer.point.items() if item[0] not in ("group", "seed"))
-            asked = questions.setdefault((answer.kind, *rest), set())
-            asked.add((answer.point["group"], answer.point["seed"]))
-            self._asked |= {trial.run: asked for trial in answer.trials}
+            question = answer.question
+            self._asked.setdefault(question, set()).add((answer.table_hash, answer.point["seed"]))
+            for trial in answer.trials:
+                self._questions.setdefault(trial.run, set()).add(question)
 
     def is_fair(self, runs: Sequence[Run], across_groups: bool = True) -> bool:
         """Whether these runs of one setting hold every seed, and group, that might be there."""
-        present = {(run.manifest.config.group, run.manifest.config.seed) for run in runs}
-        groups = {group for group, _ in present}
-        asked = set().union(*(self._asked.get(run.folder.name, ()) for run in runs))
-        return not any(across_groups or group in groups for group, _ in asked - present)
+        present = {(run.manifest.table_hash, run.manifest.config.seed) for run in runs}
+        tables = {table for table, _ in present}
+        questions = set().union(*(self._questions.get(run.folder.name, ()) for run in runs))
+        asked = set().union(*(self._asked[question] for question in questions))
+        return not any(across_groups or table in tables for table, _ in asked - present)

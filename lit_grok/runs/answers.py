@@ -1,6 +1,7 @@
 """What thresholds and searches have found: searches.json, and the CSV files made from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from lit_grok.errors import DamagedFile
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.cells import csv_text
+from lit_grok.runs.folder import RunFolder
+from lit_grok.tasks.formulas import PRODUCT
 
 OBJECTIVES = {"grok_epoch": "minimise", "peak_test_acc": "maximise"}
 FILE = "searches.json"
@@ -23,15 +26,22 @@ class Trial(BaseModel):
     values: dict[str, Any]
     grok_epoch: int | None
     peak_test_acc: float
+    diverged: bool = False  # before it had grokked
 
 
 class Answer(BaseModel):
-    """At one point of a grid. A threshold's trials are by rising value, a search's best first."""
+    """What a question found at one point of a grid.
+
+    A threshold's trials are by rising value, and a search's best first.
+    """
 
     id: str
     kind: Literal["threshold", "search"]
+    asked: str = ""  # the question and its range, in words; earlier releases did not keep it
     arm: str
-    point: dict[str, Any]  # every config key that was not searched
+    point: dict[str, Any]  # every config key that all of its trials share
+    table_hash: str = ""
+    chance: float | None = None  # the accuracy of always giving the commonest label
     keys: list[str]
     finished: bool
     trials: list[Trial]
@@ -45,6 +55,18 @@ class Answer(BaseModel):
         return [trial.values[self.keys[0]] for trial in alike]
 
     @property
+    def question(self) -> tuple[object, ...]:
+        """Equal for the answers to one question at one setting, whatever the group and seed."""
+        setting = (item for item in self.point.items() if item[0] not in ("group", "seed"))
+        return self.kind, self.asked, self.objective, *sorted(self.keys), *sorted(setting)
+
+    @property
+    def stops(self) -> bool:
+        """Whether a threshold's runs grok below its cut, and not above it."""
+        ends = self.groks_at, self.fails_at
+        return ends[0] is not None and ends[1] is not None and ends[0] < ends[1]
+
+    @property
     def is_monotone(self) -> bool:
         """Whether one cut parts the runs that grokked from those that did not."""
         yes, no = self.tried(True), self.tried(False)
@@ -56,21 +78,54 @@ _ANSWERS = TypeAdapter(list[Answer])
 
 def read_answers(out: Path) -> list[Answer]:
     try:
-        return _ANSWERS.validate_json((out / FILE).read_bytes()) if (out / FILE).exists() else []
+        stored = _ANSWERS.validate_json((out / FILE).read_bytes()) if (out / FILE).exists() else []
     except ValidationError as error:
         raise DamagedFile(
             f"{out / FILE} is damaged; delete it, and the sweep's command writes it again"
         ) from error
+    for answer in stored:
+        if not answer.asked:
+            _complete(answer, out)
+    return stored
 
 
-def write_answers(out: Path, answers: Iterable[Answer]) -> None:
-    """Answers to other questions, or at other points, stay."""
+def _complete(answer: Answer, out: Path) -> None:
+    """Take what an earlier release left out of an answer from the manifests of its runs."""
+    for trial in answer.trials:
+        with suppress(DamagedFile, OSError):
+            manifest = RunFolder(out / trial.run).manifest()
+            answer.table_hash, trial.diverged = manifest.table_hash, manifest.status == "diverged"
+            answer.chance = 1 / manifest.order if answer.point.get("task") == PRODUCT else None
+
+
+def write_answers(out: Path, answers: Sequence[Answer]) -> None:
+    """Store these answers, beside those to other questions, ranges or points."""
     with FileLock(out / ".searches.lock"):
-        merged = [*{answer.id: answer for answer in (*read_answers(out), *answers)}.values()]
+        kept = (old for old in read_answers(out) if old.asked or not _is_repeated(old, answers))
+        merged = [*{answer.id: answer for answer in (*kept, *answers)}.values()]
         write_atomic(out / FILE, _ANSWERS.dump_json(merged, indent=1))
         for kind, rows_of in (("threshold", _threshold_rows), ("search", _search_rows)):
             if rows := [row for a in merged if a.kind == kind for row in rows_of(a)]:
                 write_atomic(out / TABLES[kind], csv_text(_table(rows)))
+
+
+def _is_repeated(old: Answer, answers: Sequence[Answer]) -> bool:
+    """Whether an answer that was stored without its range has been found again, from its runs."""
+    found = {"objective", "fails_at", "groks_at"} if old.finished else {"objective"}
+    return any(
+        new.id.startswith(f"{old.id} ")
+        and {trial.run for trial in old.trials} <= {trial.run for trial in new.trials}
+        and old.model_dump(include=found) == new.model_dump(include=found)
+        for new in answers
+    )
+
+
+def _about(answer: Answer) -> dict[str, Any]:
+    return (
+        answer.model_dump(include={"asked", "arm"})
+        | answer.point
+        | {"table_hash": answer.table_hash}
+    )
 
 
 def _threshold_rows(answer: Answer) -> list[dict[str, Any]]:
@@ -81,11 +136,11 @@ def _threshold_rows(answer: Answer) -> list[dict[str, Any]]:
         "all_failing": " ".join(map(str, answer.tried(False))),
         "all_grokking": " ".join(map(str, answer.tried(True))),
     }
-    return [{"key": answer.keys[0], **found, **evidence, "arm": answer.arm, **answer.point}]
+    return [{"key": answer.keys[0], **found, **evidence, **_about(answer)}]
 
 
 def _search_rows(answer: Answer) -> list[dict[str, Any]]:
-    about = {"objective": answer.objective, "arm": answer.arm, **answer.point}
+    about = {"objective": answer.objective, **_about(answer)}
     return [
         {"rank": rank, **trial.values, **trial.model_dump(exclude={"values"}), **about}
         for rank, trial in enumerate(answer.trials, 1)

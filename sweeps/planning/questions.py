@@ -19,7 +19,7 @@ Values = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Threshold:
-    """`steps` are the values of `key` that may be tried, rising."""
+    """Where along `key` runs begin or stop grokking. `steps` are the values to try, rising."""
 
     key: str
     steps: tuple[float, ...]
@@ -46,10 +46,14 @@ class Threshold:
     def most_runs(self) -> int:
         return 2 + math.ceil(math.log2(len(self.steps) - 1))
 
+    def __str__(self) -> str:
+        step = self.steps[1] - self.steps[0]
+        return f"{self.key} from {self.steps[0]} to {self.steps[-1]} by {step:.8g}"
+
 
 @dataclass(frozen=True)
 class Range:
-    """Both ends are included. Whole ends mean whole numbers."""
+    """An interval to draw from, with both of its ends. Whole ends mean whole numbers."""
 
     low: float
     high: float
@@ -57,6 +61,9 @@ class Range:
 
     def __contains__(self, value: object) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high
+
+    def __str__(self) -> str:
+        return f"{'loguniform' if self.log else 'uniform'}({self.low}, {self.high})"
 
     def rounded(self, value: float) -> float:
         if isinstance(self.low, int):
@@ -82,13 +89,15 @@ def parse_domain(key: str, values: tuple[str, ...]) -> Domain:
 
 @dataclass(frozen=True)
 class Search:
+    """Which setting, of `trials` drawn from `over`, does best by the objective."""
+
     objective: str
     trials: int
     over: Mapping[str, Domain]
 
     @classmethod
     def parse(cls, goals: Mapping[str, str], trials: str, over: Mapping[str, Domain]) -> Self:
-        """`goals` has what stood after `minimise` and `maximise`."""
+        """The search of a space's file. `goals` has what stood after `minimise` and `maximise`."""
         asked = [(verb, name.strip().lower()) for verb, name in goals.items()]
         if len(asked) != 1 or OBJECTIVES.get(asked[0][1]) != asked[0][0]:
             either = " or ".join(f"`{verb}: {name}`" for name, verb in OBJECTIVES.items())
@@ -107,6 +116,13 @@ class Search:
     @property
     def most_runs(self) -> int:
         return self.trials
+
+    def __str__(self) -> str:
+        domains = (
+            f"{key} {d if isinstance(d, Range) else '[' + ', '.join(sorted(d)) + ']'}"
+            for key, d in sorted(self.over.items())
+        )
+        return f"{self.objective} over {', '.join(domains)}"
 
 
 Question = Threshold | Search
@@ -127,7 +143,7 @@ def _number_type(key: str) -> type[int] | type[float]:
 
 
 def _number(key: str, text: str) -> Decimal:
-    """Decimal, so that 0.1 + 10 × 0.02 is the 0.3 that a grid would train."""
+    """A key's number, as a decimal, so that 0.1 + 10 × 0.02 is the 0.3 that a grid would train."""
     kind = _number_type(key)
     try:
         number = Decimal(text)

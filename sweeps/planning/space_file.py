@@ -14,6 +14,7 @@ from sweeps.planning.axes import Axis, Grid, make_axis
 from sweeps.planning.questions import Question, Search, Threshold, check_key, parse_domain
 
 MAX_BYTES = 256 * 1024
+QUESTIONS_SETTLE = "0.25"  # a threshold or a search only dates grokking
 _TOP = ("about", "grid", "arms", "threshold", "search")
 
 # YAML knows nothing of round brackets, so what it would split within them is hidden from it.
@@ -44,6 +45,7 @@ class SpaceFile:
             return about, grids, None
         origin = self._at(top.get("threshold") or top["search"])
         for own in grids.values():
+            own.setdefault("settle", Axis((QUESTIONS_SETTLE,), origin, self.path.parent))
             for key, values in question.samples.items():
                 if key in own:
                     raise InputError(
@@ -94,8 +96,9 @@ class SpaceFile:
             return yaml.compose(hidden, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            unseen = b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data
-            hint = "; replace its tabs and no-break spaces with plain spaces" * unseen
+            hint = ""
+            if b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data:
+                hint = "; replace its tabs and no-break spaces with plain spaces"
             if "alias" in f"{error.context} {error.problem}":
                 hint = "; no value may start with *, so write ./*.csv for *.csv"
             raise InputError(f"{self.path}{line}: not valid YAML: {error.problem}{hint}") from None

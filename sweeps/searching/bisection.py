@@ -13,7 +13,7 @@ from sweeps.searching.point import At, Point
 
 
 class Bisection(Point):
-    """Both ends are trained first, and tell on which side runs grok."""
+    """A threshold at one point. Both ends are trained first, and tell on which side runs grok."""
 
     def __init__(
         self, question: Threshold, plan: Plan, arm: str, resolve: Callable[[Values], Experiment]

@@ -17,7 +17,10 @@ from sweeps.searching.point import At, Point
 
 
 class Inquiry:
-    """Creating one puts the stored runs and the next ones in the plan, and writes nothing."""
+    """A question in progress at every point of a grid.
+
+    Creating one puts the stored runs and the next ones in the plan, and writes nothing.
+    """
 
     def __init__(self, space: Space, question: Question, plan: Plan) -> None:
         self.plan = plan
@@ -54,7 +57,7 @@ class Inquiry:
         plan.rehearse()
 
     def more(self) -> list[Job]:
-        """For a free core: the runs that are needed now, or else one that may be."""
+        """Runs for a free core: those that are needed now, or else one that may be."""
         if jobs := self._needed():
             return jobs
         busy = {point.id: point for asked in self._waiting.values() for point, _ in asked}
@@ -65,7 +68,7 @@ class Inquiry:
         return []
 
     def hear(self, update: Update) -> None:
-        """Of a run that has ended."""
+        """Pass the end of a run to the points that wait for it."""
         self._ended[update.run] = update
         for point, at in self._waiting.pop(update.run, []):
             point.hear(at, update)
@@ -89,7 +92,7 @@ class Inquiry:
         return jobs
 
     def _start(self, point: Point, at: At) -> list[Job]:
-        """The job, unless it is done or under way: two values may mean one run."""
+        """The job to train, unless it is done or under way: two values may mean one run."""
         job = point.start(at)
         if at in point.trials:
             return []
@@ -106,7 +109,7 @@ def _point(
 ) -> Point:
     if isinstance(question, Threshold):
         return Bisection(question, plan, arm, resolve)
-    from sweeps.searching.optimisation import Optimisation  # imports Ray and Optuna
+    from sweeps.searching.optimisation import Optimisation  # imports Optuna
 
     return Optimisation(question, plan, arm, resolve)
 
@@ -114,4 +117,6 @@ def _point(
 def _varied(
     space: Space, resolver: Resolver, arm: str, config: RunConfig, values: Values
 ) -> Experiment:
-    return resolver(RunConfig.parse(config.model_dump() | dict(values)), space.folders(arm))
+    """A point's experiment at some values. A default may follow them, so none is passed on."""
+    named = config.model_dump(exclude_unset=True)
+    return resolver(RunConfig.parse(named | dict(values)), space.folders(arm))

@@ -12,6 +12,7 @@ grid:
   lr: 1e-2
   epochs: 3000
   snapshots: events
+  settle: 0.25
 arms:
   order81: {seed: 0..2, group: "SmallGroups(81, abelian=false)", train_frac: 0.7}
   order96:  # the non-abelian groups whose ids 3 does not divide; a pilot had seen the others

@@ -6,3 +6,4 @@ grid:
   lr: 3e-3
   epochs: 6000
   snapshots: events
+  settle: 0.25

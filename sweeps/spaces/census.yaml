@@ -6,6 +6,7 @@ grid:
   lr: 1e-2
   epochs: 3000
   snapshots: events
+  settle: 0.25
 arms:
   order32: {group: "SmallGroups(32, abelian=false)", train_frac: 0.8}
   order48: {group: "SmallGroups(48, abelian=false)"}

@@ -9,6 +9,7 @@ grid:
   lr: 3e-2
   weight_decay: 3
   epochs: 4000
+  settle: 0.25
 arms:
   search: {d_mlp: [512, 1024], weight_decay: [1, 3], lr: [1e-2, 3e-2]}
   faster: {weight_decay: [1, 3], lr: 1e-1}

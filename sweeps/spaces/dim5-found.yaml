@@ -8,6 +8,7 @@ grid:
   lr: 0.01886
   weight_decay: 1.419
   snapshots: events
+  settle: 0.25
 arms:
   same:
     schedule: cosine(epochs=2000, warmup=50)

@@ -2,6 +2,7 @@ about: Can groups with 5-dimensional irreps be learned?
 grid:
   seed: 0..2
   group: [Heis5, C25:C5@6]
+  settle: 0.25
 arms:
   half:
     model: mlp2

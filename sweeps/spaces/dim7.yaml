@@ -11,3 +11,4 @@ grid:
   schedule: cosine(epochs=1200)
   epochs: 1200
   snapshots: events
+  settle: 0.25

@@ -17,3 +17,4 @@ grid:
   modifiers: [grokfast, none]
   epochs: 3000
   snapshots: events
+  settle: 0.25

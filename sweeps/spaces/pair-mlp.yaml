@@ -8,3 +8,4 @@ grid:
   group: [D52, Dic26]
   model: mlp
   weight_decay: 1.0
+  settle: 0.25

@@ -4,3 +4,4 @@ grid:
   weight_decay: [1.0, 0.5]
   group: [D52, Dic26]
   epochs: 80000
+  settle: 0.25

@@ -10,3 +10,4 @@ grid:
   weight_decay: 0
   modifiers: [orthogonal_gradient, none]
   epochs: 3000
+  settle: 0.25

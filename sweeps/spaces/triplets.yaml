@@ -8,3 +8,4 @@ grid:
   train_frac: 0.8
   epochs: 60000
   snapshots: events
+  settle: 0.25

@@ -3,3 +3,4 @@ grid:
   seed: 0..5
   group: [D48, Dic24, D60, Dic30, D4xD7, Q8xD7]
   model: mlp
+  settle: 0.25

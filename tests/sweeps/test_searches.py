@@ -4,6 +4,7 @@ import json
 import math
 import random
 import signal
+import statistics
 
 import pytest
 from support.lab import analyze, callback, contents, rows, sweep
@@ -11,7 +12,11 @@ from support.processes import LOOPBACK, command, in_namespace, listening, runnin
 
 from analysis.answers import over_seeds
 from lit_grok.errors import InputError
+from lit_grok.groups import load_group
+from lit_grok.runs.answers import read_answers, write_answers
+from lit_grok.runs.cells import csv_text
 from lit_grok.runs.folder import runs_in
+from lit_grok.runs.results import read_manifests
 from sweeps.planning.job import Update
 from sweeps.planning.plan import Plan
 from sweeps.planning.space import Space
@@ -45,6 +50,8 @@ def played(folder, text, outcome, cores=1, seed=0):
         trained.append(job.name)
         if (found := outcome(job.config)) == "failed":
             inquiry.hear(Update(job.name, "failed"))
+        elif found == "diverged":
+            inquiry.hear(Update(job.name, "diverged", 10, None, 0.3))
         else:
             grok, peak = found if isinstance(found, tuple) else (500 if found else None, 0.5)
             inquiry.hear(
@@ -87,18 +94,166 @@ def test_a_failed_run_is_no_evidence_and_leaves_its_threshold_unfinished(tmp_pat
 
     (answer,) = played(tmp_path, GRID + LEAST_DATA, outcome)
     assert (answer.finished, answer.fails_at, answer.groks_at) == (False, 0.1, 0.9)
-    assert over_seeds([answer])[0]["sentence"] == "is unfinished in 1 seed."
+    assert over_seeds([answer])[0]["sentence"] == "is unfinished in 1 of 1 seed."
 
 
-def test_the_median_over_seeds_leaves_out_and_counts_those_never_bracketed(tmp_path):
-    text = "grid: {group: D6, seed: 0..4}\nthreshold: {key: d_mlp, between: [8, 99], to_within: 8}"
-    least = [20, 60, 97, 1, 200]
-    answers = played(tmp_path, text, lambda config: config.d_mlp >= least[config.seed], 3)
-    assert [answer.groks_at for answer in answers] == [24, 64, 99, 8, None]
-    assert over_seeds(answers)[0]["sentence"] == (
-        "begins to grok at d_mlp 64, the median of 3 of 5 seeds (from 24 to 99); groks at both "
-        "ends of d_mlp in 1 seed; groks at neither end of d_mlp in 1 seed."
-    )
+def sentences(answers):
+    return [f"{entry['title']} {entry['sentence']}" for entry in over_seeds(answers)]
+
+
+NEVER = (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("windows", "sentence"),
+    [
+        (
+            [(20, 99), (60, 99), (97, 99), (1, 99), NEVER],
+            "begins to grok at d_mlp 64, the median of 5 seeds (from 8 or less to never).",
+        ),
+        (
+            [(20, 99), (40, 99), NEVER, NEVER, NEVER],
+            "groks at neither end of d_mlp in 3 of 5 seeds, so its threshold is not reached "
+            "(from 24 to never).",
+        ),
+        (
+            [(20, 99), (40, 99), NEVER, NEVER],
+            "groks at neither end of d_mlp in 2 of 4 seeds, so its threshold is not reached "
+            "(24, 40, never, never).",
+        ),
+        (
+            [(20, 99), (40, 99), NEVER],
+            "begins to grok at d_mlp 40, the median of 3 seeds (24, 40, never).",
+        ),
+        (
+            [(1, 99), (1, 99), (40, 99)],
+            "begins to grok at d_mlp 8 or less, the median of 3 seeds (8 or less, 8 or less, 40).",
+        ),
+        ([(1, 50)], "stops grokking above d_mlp 48 in 1 of 1 seed."),
+        (
+            [(1, 50), (1, 99), (1, 20), NEVER],
+            "stops grokking above d_mlp 32, the median of 4 seeds (99 or more, 48, 16, never).",
+        ),
+        (
+            [(1, 50), (50, 99)],
+            "begins to grok as d_mlp rises in 1 of 2 seeds, and stops in 1, so it has no one "
+            "threshold.",
+        ),
+        ([(1, 99)] * 2, "groks at both ends of d_mlp in 2 of 2 seeds."),
+        (
+            [(1, 99), (1, 99), NEVER],
+            "groks at both ends of d_mlp in 2 of 3 seeds, and at neither in 1.",
+        ),
+    ],
+)
+def test_the_median_threshold_counts_every_seed(windows, sentence, tmp_path):
+    """Each seed groks at the widths within its window."""
+
+    def groks(config):
+        low, high = windows[config.seed]
+        return low <= config.d_mlp <= high
+
+    grid = f"grid: {{group: D6, seed: 0..{len(windows) - 1}}}\n"
+    answers = played(tmp_path, grid + threshold("d_mlp", "[8, 99]", 8), groks, 3)
+    assert sentences(answers) == [f"D6 {sentence}"]
+
+
+def test_two_tables_of_one_name_get_two_answers(tmp_path):
+    groups = {"a": load_group("D6"), "b": load_group("C12")}
+    for folder, group in groups.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "table.csv").write_text(csv_text(group.table.tolist()))
+    text = "grid: {group: [a/table.csv, b/table.csv]}\n" + LEAST_DATA
+    answers = played(tmp_path, text, lambda config: config.train_frac > 0.45)
+    assert sentences(answers) == [
+        f"table [{group.digest[:6]}] begins to grok at train_frac 0.46 in 1 of 1 seed."
+        for group in groups.values()
+    ]
+
+
+def test_each_range_and_objective_keeps_its_answer(tmp_path):
+    questions = [
+        threshold(between="[0.1, 0.9]"),
+        threshold(between="[0.25, 0.65]"),
+        search("{lr: [0.1, 0.2]}"),
+        search("{lr: [0.1, 0.3]}"),
+        search("{lr: [0.1, 0.3]}", "maximise: peak_test_acc"),
+    ]
+    for question in questions * 2:
+        write_answers(tmp_path, played(tmp_path, GRID + question, lambda c: c.lr > 0.42))
+    assert len(found := sentences(read_answers(tmp_path))) == len({*found}) == 5
+    assert found[:2] == [
+        "D6 (lr from 0.1 to 0.9 by 0.1) begins to grok at lr 0.5 in 1 of 1 seed.",
+        "D6 (lr from 0.25 to 0.65 by 0.1) begins to grok at lr 0.45 in 1 of 1 seed.",
+    ]
+    assert [row["groks_at"] for row in rows(tmp_path / "thresholds.csv")] == ["0.5", "0.45"]
+
+
+def test_a_question_only_dates_grokking_unless_it_names_settle(tmp_path):
+    def settle(text, *settings):
+        return {job.config.settle for job in inquiry_of(tmp_path, text, settings).plan.jobs}
+
+    assert settle(GRID + threshold()) == settle(GRID + search()) == {0.25}
+    assert settle(GRID + threshold(), "settle=2") == {2}
+    assert settle("grid: {group: D6, settle: null}\n" + search()) == {None}
+
+
+@pytest.mark.parametrize("optimizers", ["[adamw, sgd]", "[sgd, adamw]"])
+def test_a_default_follows_the_optimiser_that_is_drawn(optimizers, tmp_path):
+    seen = set()
+    over = f"{{optimizer: {optimizers}, beta2: [0.5, 0.6]}}"
+    text = GRID + search(over, trials=9)
+    (answer,) = played(tmp_path, text, lambda c: seen.add((c.optimizer, c.weight_decay)))
+    assert seen == {("adamw", 1), ("sgd", 0)} and "weight_decay" not in answer.point
+    assert sorted((trial.values for trial in answer.trials), key=str) == [
+        {"optimizer": "adamw", "beta2": 0.5, "weight_decay": 1},
+        {"optimizer": "adamw", "beta2": 0.6, "weight_decay": 1},
+        {"optimizer": "sgd", "weight_decay": 0},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "sentence"),
+    [
+        (["diverged"] * 2, "diverged in 2 of 2 trials, so no setting is best."),
+        (
+            ["diverged", (None, 0.1)],
+            "grokked in 0 of 2 trials, diverged in 1, and reached at most a test accuracy of "
+            "0.10, where chance is 0.08, so no setting is best.",
+        ),
+        (
+            [(None, 0.1), (None, 0.6)],
+            "grokked in 0 of 2 trials, and came nearest at d_mlp=2, with a test accuracy of "
+            "0.60, where chance is 0.08.",
+        ),
+        ([True, "diverged"], "grokked in 1 of 2 trials, diverged in 1, and did best at d_mlp=1."),
+    ],
+)
+def test_a_setting_is_best_only_if_it_learned(outcomes, sentence, tmp_path):
+    answers = played(tmp_path, GRID + search("{d_mlp: [1, 2]}"), lambda c: outcomes[c.d_mlp - 1])
+    assert sentences(answers) == [f"D6 {sentence}"]
+    diverged = [trial.diverged for trial in answers[0].trials]
+    assert diverged == sorted(diverged) and sum(diverged) == outcomes.count("diverged")
+
+
+def test_on_40_workers_only_the_first_ten_trials_are_blind(tmp_path):
+    def waves(best):
+        """The log of each trial's `lr`, in the batches that 40 free workers are given."""
+        inquiry = inquiry_of(tmp_path, GRID + search("{lr: loguniform(1e-6, 1)}", trials=40))
+        wave = inquiry.plan.remaining
+        while wave := [*wave, *(job for _ in range(40) for job in inquiry.more())]:
+            yield (logs := [math.log10(job.config.lr) for job in wave])
+            for job, log in zip(wave, logs, strict=True):
+                epoch = 100 + round(100 * abs(log - best))
+                inquiry.hear(Update(job.name, "grokked", 1000, None, 1, epoch))
+            wave = []
+
+    low, high = [*waves(best=-5)], [*waves(best=-1)]
+    assert [*map(len, low)] == [*map(len, high)] == [10, 10, 20]
+    assert low[0] == high[0]
+    # Blind draws would be the same in both searches.
+    assert all(statistics.mean(low[n]) < statistics.mean(high[n]) for n in (1, 2))
+    assert min(abs(log + 5) for log in low[2]) < 0.25 > min(abs(log + 1) for log in high[2])
 
 
 @pytest.mark.parametrize("goal", ["minimise: grok_epoch", "Maximize: peak_test_acc"])
@@ -206,6 +361,54 @@ def test_a_real_threshold_rests_on_its_runs_and_is_judged_at_its_own_budget(tmp_
     assert '<h2 id="threshold">' in (out / "report.html").read_text()
 
 
+SMALL = "group: D6, model: mlp, d_model: 8, d_mlp: 8, epochs: 50, snapshots: events"
+
+
+@pytest.mark.parametrize("beta2", ["uniform(0.5, 0.9)", "[0.5, 0.6, 0.7, 0.8]"])
+def test_a_finished_search_trains_nothing_more(beta2, tmp_path, capsys):
+    over = f"{{optimizer: [adamw, sgd], beta2: {beta2}, lr: loguniform(1e-3, 1e-2)}}"
+    space, out = written(tmp_path, f"grid: {{{SMALL}}}\n{search(over, trials=6)}"), tmp_path / "out"
+    assert sweep(out, space=space) == 0
+    first = read_answers(out)
+    assert {m.config.optimizer for m in read_manifests(out)[0].values()} == {"adamw", "sgd"}
+    assert sweep(out, space=space) == 0
+    assert "6 done, 0 to train" in capsys.readouterr().out
+    assert len(runs_in(out)) == 6 and read_answers(out) == first
+
+
+def test_answers_that_were_stored_without_their_range_open_and_are_not_doubled(tmp_path):
+    text = f"grid: {{{SMALL}, optimizer: sgd, weight_decay: 1}}\n{search('{lr: [1e6, 1e7]}')}"
+    space, out = written(tmp_path, text), tmp_path / "out"
+    assert sweep(out, space=space) == 0
+    (answer,) = read_answers(out)
+    newer = {"asked": True, "table_hash": True, "chance": True, "trials": {"__all__": {"diverged"}}}
+    older = answer.model_dump(exclude=newer) | {"id": answer.id.removesuffix(f" {answer.asked}")}
+    (out / "searches.json").write_text(json.dumps([older]))
+
+    (opened,) = read_answers(out)
+    assert opened == answer.model_copy(update={"id": older["id"], "asked": ""})
+    assert sentences([opened]) == ["D6 diverged in 2 of 2 trials, so no setting is best."]
+    assert sweep(out, space=space) == 0 and read_answers(out) == [answer]
+
+
+def test_runs_that_one_threshold_chose_stay_out_of_the_curve_after_another(tmp_path, capsys):
+    """The first threshold's outcomes are planted, so that only seed 0 comes to lr 0.02."""
+    out, grid = tmp_path / "out", f"grid: {{{SMALL}, seed: 0..1}}\n"
+    text = grid.replace("epochs: 50", "epochs: 1000") + threshold("lr", "[0.01, 0.05]", 0.01)
+    first = played(tmp_path, text, lambda config: config.lr > 0.015 + 0.03 * config.seed)
+    assert sweep(out, "seed=0", "lr=0.02", space=written(tmp_path, grid)) == 0
+    chosen = next(trial for trial in first[0].trials if trial.values == {"lr": 0.02})
+    chosen.run = runs_in(out)[0].name
+    write_answers(out, first)
+    assert sweep(out, space=written(tmp_path, grid + threshold("lr", "[0.001, 0.003]", 0.001))) == 0
+
+    capsys.readouterr()
+    assert analyze("report", out, "--only", "none", "--json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert len(found["searches"]) == 2
+    assert [point["at"] for point in found["swept"][0]["slices"][0]["points"]] == [[0.001], [0.003]]
+
+
 def test_a_search_under_ray_resumes_after_kill_9_and_trains_nothing_twice(tmp_path):
     over = "{lr: loguniform(1e-3, 1e-1), optimizer: [AdamW, adam]}"
     text = "grid: {group: D6, model: mlp, d_model: 16, d_mlp: 32, epochs: 100}\n"
@@ -219,7 +422,7 @@ def test_a_search_under_ray_resumes_after_kill_9_and_trains_nothing_twice(tmp_pa
     words = in_namespace("net", "ip link set lo up", command(out, space=space, flags=flags))
     with running(words, tmp_path) as started:
         started.until(lambda: len(finished()) >= 3)
-        assert set() < listening(started) <= LOOPBACK  # though the searcher imported Ray early
+        assert set() < listening(started) <= LOOPBACK
         started.family()
         started.process.kill()
         assert started.finish() == -signal.SIGKILL

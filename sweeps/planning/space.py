@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from lit_grok.config import RunConfig
+from lit_grok.config import BUDGET, RunConfig
 from lit_grok.errors import InputError, unknown
 from lit_grok.naming.spec import split_outside_brackets
 from sweeps.planning.axes import MAX_RUNS, Grid, make_axis
@@ -20,9 +20,10 @@ SHIPPED = Path(__file__).parents[1] / "spaces"
 
 @dataclass(frozen=True)
 class Space:
-    """A space without arms has one, whose name is empty.
+    """The runs that a user asks for, as a grid for each arm.
 
-    A key that the `question` varies stands in every arm, with one of its values.
+    A space without arms has one, whose name is empty. A key that the `question` varies stands in
+    every arm, with one of its values.
     """
 
     name: str
@@ -44,7 +45,7 @@ class Space:
         return cls(path.stem, *SpaceFile(path).read())
 
     def select(self, arms: Sequence[str], settings: Sequence[str]) -> Self:
-        """Only these arms, if any are named, with each KEY=V1,V2 replacing an axis in all."""
+        """The space of these arms, if any are named, with each KEY=V1,V2 replacing an axis."""
         for arm in arms:
             if arm not in self.arms:
                 raise InputError(f"space `{self.name}`: {unknown('arm', arm, self.arms)}")
@@ -66,6 +67,16 @@ class Space:
     @property
     def size(self) -> int:
         return sum(math.prod(len(a.values) for a in grid.values()) for grid in self.arms.values())
+
+    @property
+    def varied(self) -> dict[str, list[str]]:
+        """By arm, the settings that differ between its runs: searched keys, and then its axes."""
+        searched = [*self.question.samples] if self.question else []
+        unsaid = {"group", "seed", *RunConfig.marked(BUDGET)}
+        return {
+            arm: searched + [k for k, axis in grid.items() if axis.values[1:] and k not in unsaid]
+            for arm, grid in self.arms.items()
+        }
 
     def configs(self) -> Iterator[tuple[str, RunConfig]]:
         """Each arm's combinations, with the first key varying slowest."""

@@ -16,8 +16,10 @@ from lit_grok.instruments.registry import built_in
 MINE = Path(__file__).parents[1] / "support/user_instruments.py"
 SHORT = (*TINY, "group=S3", "d_model=8", "d_mlp=12", "epochs=20", "eval_every=20")
 ON_NEURONS = {"neurons", "neuron_blocks", "circuits", "unembedding", "interventions", "rho_sets"}
+ON_NEURONS |= {"accounts", "verdict"}
 ON_FEATURES = {"probes", "all_probes", "coset_ablation"}
 ON_PRODUCT = {"fit", "block_fit", "equivariance", "circuits", "unembedding", "rho_sets"}
+ON_PRODUCT |= {"accounts", "verdict"}
 ON_EMBEDDING = {"ablation", "restricted", "excluded", "rank", "by_kind", "faithfulness"}
 # Each with the instruments that do not apply to it.
 CASES = {

@@ -72,3 +72,22 @@ def coset_network(shuffled_group):
                 output.append(-1.0 * (label == label[g]))
                 cosets.append(np.flatnonzero(label == label[g]).tolist())
     return group, _mlp2(np.transpose(left), np.transpose(right), output, group), cosets
+
+
+@pytest.fixture(scope="session")
+def random_neurons():
+    """A5 multiplied by irreps alone: each neuron has rank one in one irrep, and points anywhere."""
+    group, rng, count = load_group("A5"), np.random.default_rng(0), 400
+    block = next(block for block in group.blocks if block.irrep_dim == 3)
+    rho = group.irreps[block.irrep_indices[0]].matrices
+    # The eigenvectors of a real symmetric element of the group's algebra make ρ real, up to phases.
+    x = np.tensordot(rng.normal(size=60), rho, 1)
+    basis = np.linalg.eigh(x + x.conj().T)[1]
+    rho = basis.conj().T @ rho @ basis
+    phases = np.sqrt((rho[:, 0] ** 2).sum(0)) / 20**0.5
+    rho = (phases[:, None] * rho / phases).real
+    a, b, c = (v / np.linalg.norm(v, axis=0) for v in rng.normal(size=(3, 3, count)))
+    left, right, output = (
+        np.einsum("in,gij,jn->gn", p, rho, q) for p, q in [(b, a), (a, c), (b, c)]
+    )
+    return _mlp2(left, right, output.T, group)

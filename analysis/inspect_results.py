@@ -1,51 +1,28 @@
 """A snapshot's inspection, and a run's traces, as JSON. Only what is not stored is computed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from analysis.inspecting.parts import Part, default_parts, find_parts, measure_part, score_part
-from lit_grok.errors import DamagedFile, InputError, Undefined, unknown
-from lit_grok.instruments import VERSION, Context
+from analysis.inspecting.inspection import Inspection, origin
+from lit_grok.errors import DamagedFile, Undefined
+from lit_grok.instruments import Context
 from lit_grok.instruments.energy import element_rows, measure_energy
 from lit_grok.instruments.fit import block_fit
-from lit_grok.instruments.readout import TARGETS, Target
-from lit_grok.instruments.registry import Instrument
-from lit_grok.instruments.result import Json, Track, as_json, record, silently
+from lit_grok.instruments.result import Json, as_json, record
 from lit_grok.runs.folder import RunFolder
-from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, snapshots
 from lit_grok.runs.store import Store
 
 
 def inspection(
-    run: RunFolder,
-    snapshot: Snapshot,
-    parts: Iterable[str | Part | Instrument[Any]] | None = None,
-    *,
-    normal_only: bool = False,
-    targets: Sequence[Target] = TARGETS,
-    track: Track = silently,
+    run: RunFolder, snapshot: Snapshot, parts: Iterable[Any] | None = None, **old: Any
 ) -> Json:
-    """What `inspect --json` prints for these parts, by default all, of one of the run's snapshots.
-
-    `normal_only=True, targets=["ab"]` gives just the probes that the study reports.
-    """
-    for target in set(targets) - set(TARGETS):
-        raise InputError(unknown("target", target, TARGETS))
-    wanted, store, s = default_parts() if parts is None else find_parts(parts), Store(run), snapshot
-    c = Context.of(s, store=store, track=track)
-    entries = [score_part(c)]
-    entries += [measure_part(c, part, normal_only, targets) for part in track(wanted, "measuring")]
-
-    found: Json = {"run": run.name, "group": s.group.name, "order": s.group.order}
-    found |= {"model": s.config.model, "snapshot": s.name, "epoch": s.epoch}
-    found |= _origin(store, c.commits)
-    undefined: dict[str, str] = {}
-    for entry in entries:
-        found |= entry
-        undefined |= found.pop("undefined", {})
-    return found | {"undefined": undefined}
+    """What `inspect --json` prints for these parts, by default all, of a run's snapshot."""
+    parts = parts and [
+        getattr(p, "instrument", None) or (p if callable(p) else str(p)) for p in parts
+    ]
+    return Inspection(run, snapshot, parts, brief=bool(old)).json()
 
 
 def traces(run: RunFolder, on_damage: Callable[[DamagedFile], None], *, fits: bool = True) -> Json:
@@ -70,13 +47,4 @@ def traces(run: RunFolder, on_damage: Callable[[DamagedFile], None], *, fits: bo
                     all=as_json(whole), blocks=as_json(found.blocks), product_share=share
                 )
         commits |= c.commits
-    return {"run": run.name, **_origin(store, commits), "blocks": names, "snapshots": rows}
-
-
-def _origin(store: Store, commits: Iterable[str]) -> Json:
-    """Parts that were stored at different commits list them all."""
-    return {
-        "training_commit": store.training_commit,
-        "analysis_commit": "+".join(commits) or provenance().revision,
-        "instruments_version": VERSION,
-    }
+    return {"run": run.name, **origin(store, commits), "blocks": names, "snapshots": rows}

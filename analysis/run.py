@@ -74,7 +74,8 @@ def parser() -> argparse.ArgumentParser:
         "--at",
         type=float,
         metavar="MULTIPLE",
-        help="measure each run at this multiple of its grok epoch; default: 1.25",
+        help="measure each run at this multiple of its grok epoch; default: the largest of 1.25, 2 "
+        "and 4 that all reached",
     )
     for sub in (inspect, report):
         sub.add_argument(

@@ -5,14 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from analysis.inspect_results import inspection
-from analysis.inspecting.page import Page
-from analysis.inspecting.parts import Part, chosen_parts
-from analysis.inspecting.summary import print_summary
-from analysis.inspecting.tables import print_header, print_tables
+from analysis.inspecting.choice import chosen_parts
+from analysis.inspecting.inspection import Inspection
+from analysis.inspecting.page import print_inspection
 from analysis.user_models import require_model
 from lit_grok.command import tell
 from lit_grok.errors import DamagedFile, InputError
+from lit_grok.instruments.registry import Instrument
 from lit_grok.instruments.result import Item
 from lit_grok.runs.folder import RunFolder, runs_in
 from lit_grok.runs.snapshot import open_snapshot
@@ -30,7 +29,7 @@ def inspect_run(
     instruments: Sequence[str] = (),
 ) -> int:
     """Returns the exit status: 1 if a damaged file made it take an earlier snapshot."""
-    parts, folder = chosen_parts(only, instruments), run_folder(run)
+    (parts, _), folder = chosen_parts(only, instruments), run_folder(run)
     require_model(folder.manifest().config)  # a newer format is refused before any snapshot is read
     damaged: list[DamagedFile] = []
 
@@ -39,12 +38,11 @@ def inspect_run(
         tell(f"error: {error}")
 
     snapshot = open_snapshot(folder, epoch, on_damage)
-    found = inspection(folder, snapshot, parts, track=ProgressLines())
+    inspection = Inspection(folder, snapshot, parts, track=ProgressLines())
     if as_json:
-        print(json.dumps(found, allow_nan=False))
+        print(json.dumps(inspection.json(), allow_nan=False))
     else:
-        print_header(page := Page(), found)
-        (print_tables if full or only else print_summary)(page, found, parts)
+        print_inspection(inspection, full or bool(only))
     return 1 if damaged else 0
 
 
@@ -59,7 +57,7 @@ class ProgressLines:
         for number, item in enumerate(items, start=1):
             if time.monotonic() - self.told >= PROGRESS_SECONDS:
                 line = f"{description}: {number} of {len(items)}"
-                if isinstance(item, Part):  # one says nothing of the next one's time
+                if isinstance(item, Instrument):  # one says nothing of the next one's time
                     line += f" ({item})"
                 elif number > 2:
                     each = (time.monotonic() - start) / (number - 1)

@@ -1,49 +1,100 @@
-"""Paragraphs and tables of results, on standard output."""
+"""An inspection, written out for a person."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 
 from rich import box
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, Group, RenderableType
+from rich.constrain import Constrain
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
 
-from lit_grok.instruments.result import Json
+from analysis.inspecting.inspection import Inspection, origin
+from lit_grok.errors import Undefined
+from lit_grok.instruments.ablation import measure_score
+from lit_grok.instruments.view import Table
+
+WIDTH = 100  # of a paragraph
+MARGIN = 14  # of the summary, in which the parts are named
 
 
-class Page:
-    """Prints text as it is, never as markup, and gives each undefined value's reason once."""
+def print_inspection(inspection: Inspection, full: bool) -> None:
+    """Print each part as soon as it is measured. Text is printed as it is, never as markup."""
+    console, s = Console(markup=False, highlight=False, emoji=False), inspection.snapshot
+    console.width = max(console.width, 120)  # a narrow window must never cut a number short
 
-    def __init__(self) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False)
-        # A narrow window must never cut a number short.
-        self.console.width = max(self.console.width, 120)
-        self.reasons: dict[str, None] = {}
+    def show(renderable: RenderableType) -> None:
+        for line in console.render_lines(renderable, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            console.print(text, soft_wrap=True)
 
-    def show(self, owner: Json, key: str) -> str:
-        value = owner.get(key)
-        if value is None:
-            self.reasons[owner.get("undefined", {}).get(key, "it is no finite number")] = None
-            return "undefined"
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        return str(value) if isinstance(value, int | str) else f"{value:z.3f}"
+    show(Text(f"{inspection.run.name}: {s.config.model} on {s.group.name}", style="bold"))
+    show(_body([_scores(inspection)]))
+    lacking: dict[str, list[str]] = {}
+    for part in inspection.parts:
+        try:
+            lines = inspection.lines(part, full)
+        except Undefined as error:
+            if not full and part is not inspection.parts[0]:
+                lacking.setdefault(str(error), []).append(part.label)
+                continue
+            lines = [f"Undefined: {error}."]
+        if full:
+            show(Text(f"\n{part.label}: {part.heading}".rstrip(": ."), style="bold"))
+            show(_body(lines))
+        elif lines:
+            show(_beside(part.label, lines, first=part is inspection.parts[0]))
+    for reason, labels in lacking.items():
+        show(_beside("undefined", [f"{', '.join(labels)}: {reason}."], first=False))
+    show(
+        _body(["", _source(inspection) if full else "--full gives every table, --only NAME some."])
+    )
 
-    def heading(self, text: str) -> None:
-        self.console.print(f"\n{text}", style="bold")
 
-    def say(self, text: str) -> None:
-        self.console.print(text, width=100)
-        self._explain()
+def _scores(inspection: Inspection) -> str:
+    s, scores = inspection.snapshot, measure_score(inspection.context)
+    whole, test = scores["all"].accuracy, scores["test"].accuracy
+    if whole is None:
+        return f"At epoch {s.epoch:,} it has no score: {scores['all'].undefined['accuracy']}."
+    on_test = "" if test is None else f"{test:.3f} on test pairs and "
+    return (
+        f"At epoch {s.epoch:,} its accuracy is {on_test}{whole:.3f} on all pairs; "
+        f"chance is {1 / s.group.order:.3f}."
+    )
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-        for i, title in enumerate(header):
-            table.add_column(title, justify="right" if i else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        self.console.print("", table, "")
-        self._explain()
 
-    def _explain(self) -> None:
-        for reason in self.reasons:
-            self.console.print(f"  Undefined: {reason}.", width=100)
-        self.reasons.clear()
+def _source(inspection: Inspection) -> str:
+    found = origin(inspection.store, inspection.context.commits)
+    commits = [found[f"{stage}_commit"] for stage in ("training", "analysis")]
+    trained, analysed = (re.sub(r"\b([0-9a-f]{10})[0-9a-f]{30}\b", r"\1", c) for c in commits)
+    name = inspection.snapshot.name
+    return f"Snapshot: {name}. Training commit: {trained}. Analysis commit: {analysed}."
+
+
+def _beside(label: str, lines: Iterable[str | Table], first: bool) -> RenderableType:
+    """The lines with their part's name in the margin. The first part stands apart."""
+    grid, margin = RichTable.grid(), max(MARGIN, len(label) + 2)
+    grid.add_column(width=margin, style="bold")
+    grid.add_row(Text(label), _body(lines, WIDTH - min(margin, 2 * MARGIN)))
+    return Padding(grid, (int(first), 0), expand=False)
+
+
+def _body(lines: Iterable[str | Table], width: int = WIDTH) -> RenderableType:
+    return Group(*(_table(x) if isinstance(x, Table) else Constrain(Text(x), width) for x in lines))
+
+
+def _table(table: Table) -> RenderableType:
+    if table.header is None:
+        drawn = RichTable.grid(padding=(0, 2))
+        drawn.add_column(justify="right")
+    else:
+        drawn = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+        )
+        for i, title in enumerate(table.header):
+            drawn.add_column(Text(title), justify="right" if i else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(Text(str(cell)) for cell in row))
+    return drawn if table.header is None else Padding(drawn, (1, 0), expand=False)

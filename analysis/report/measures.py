@@ -56,7 +56,7 @@ _WITHIN_PARTS = ("equivariance", "interventions")
 def titles(parts: Sequence[Part], runs: Sequence[Json]) -> Json:
     """`titles` has each measure in words, and `own_measures` lists those of users' instruments."""
     named = {
-        _column(part.name, path): title
+        _column(part.name, path): getattr(title, "text", title)
         for part in parts
         if part.instrument
         for path, title in part.instrument.titles.items()

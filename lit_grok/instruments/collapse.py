@@ -6,8 +6,12 @@ import torch
 
 from lit_grok.instruments.ablation import NO_SPLIT
 from lit_grok.instruments.context import Context
+from lit_grok.instruments.pooling import SHARE, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result
+from lit_grok.instruments.view import Lines, View
+
+WORTH_SAYING = 0.01  # a share
 
 
 @dataclass(frozen=True)
@@ -15,9 +19,22 @@ class Collapse(Result):
     share: float | None
 
 
-@instrument(titles={"share": "share of training pairs whose softmax has collapsed"})
+class CollapseView(View[Collapse]):
+    def summary(self) -> Lines:
+        if (self.found.share or 0) >= WORTH_SAYING:
+            yield (
+                f"On {self.found.share:.0%} of the training pairs it is so sure that "
+                "float32 rounds the other answers away."
+            )
+
+
+@instrument(
+    titles={"share": Title("share of training pairs whose softmax has collapsed", SHARE)},
+    view=CollapseView,
+    place=80,
+)
 def softmax_collapse(c: Context) -> Collapse:
-    """Where the float32 sum Σ exp(z − max z) is exactly 1."""
+    """The share of training pairs whose float32 sum Σ exp(z − max z) is exactly 1."""
     if c.split is None:
         return Collapse.lacking(NO_SPLIT)
     if not len(c.split.train):

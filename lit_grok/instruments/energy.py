@@ -8,12 +8,14 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from lit_grok.groups import Group, block_energy
+from lit_grok.groups import Block, Group, block_energy
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.needs import NO_EMBEDDING, NO_UNEMBEDDING
+from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags, because
+from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.models import GroupModel, Network, as_network
 
 _ONE_EMBEDDING = "both operands share one embedding"
@@ -46,7 +48,7 @@ def element_rows(group: Group, weights: Network) -> dict[str, Float[Tensor, "ele
 
 
 def energy(group: Group, weights: Network) -> Energy:
-    """Random weights give each block about its baseline, block_dim / n."""
+    """Each block's share of each side. Random weights give about its baseline, block_dim / n."""
     shares, sides = {}, element_rows(group, weights)
     lacking = {"embed": NO_EMBEDDING, "unembed": NO_UNEMBEDDING}
     undefined = {side: reason for side, reason in lacking.items() if side not in sides}
@@ -70,8 +72,9 @@ class EnergyByBlock(Result):
 
 @dataclass(frozen=True)
 class EnergyByKind(Result):
-    """Of the embedding; with two, their mean. Kinds have the same names in every group.
+    """The embedding's energy by kind; with two, their mean.
 
+    Kinds have the same names in every group.
     `concentration` is 1 − exp(−KL(energy ‖ baseline)): 0 for noise, and 1 − s where the energy is
     spread evenly over a share s of the dimensions.
     """
@@ -99,11 +102,40 @@ def measure_energy(c: Context) -> EnergyByBlock:
     return EnergyByBlock(*map(by_name, ("embed", "embed_right", "unembed")))
 
 
-@instrument(
-    needs=[needs.embedding],
-    stored=False,
-    titles={"concentration": "how concentrated the energy is, from 0 for noise toward 1"},
-)
+def _kind(block: Block) -> str:
+    return f"d{block.irrep_dim}_{block.kind}"
+
+
+class ByKindView(View[EnergyByKind]):
+    def summary(self) -> Lines:
+        return ()  # that of `blocks` says it
+
+    def details(self) -> Lines:
+        yield (
+            f"The energy's concentration is {self.show(self.found, 'concentration')}: about 0 for "
+            "random weights, and near 1 if a few small blocks hold all of it."
+        )
+        rows = []
+        for kind, share in (self.found.share or {}).items():
+            baseline = sum(b.baseline for b in self.c.group.blocks if _kind(b) == kind)
+            rows.append([self._irreps(kind), f"{share:.3f}", f"{baseline:.3f}"])
+        if rows:
+            yield Table(["", "energy", "of random weights"], rows)
+
+    def pooled(self) -> Pooled:
+        title = Title("how concentrated the energy is, from 0 for noise toward 1", SHARE)
+        measures = [Measure.of("by_kind_concentration", title, self.found.carried("concentration"))]
+        for kind, share in (self.found.share or {}).items():
+            title = Title(f"energy in {self._irreps(kind)}", SHARE)
+            measures.append(Measure.of(f"by_kind_share_{kind}", title, share))
+        return Pooled(measures)
+
+    def _irreps(self, kind: str) -> str:
+        block = next(block for block in self.c.group.blocks if _kind(block) == kind)
+        return f"{block.kind} irreps of dimension {block.irrep_dim}"
+
+
+@instrument(needs=[needs.embedding], view=ByKindView, place=15, stored=False)
 def by_kind(c: Context) -> EnergyByKind:
     """The embedding's energy by the dimension and type of irrep."""
     found, blocks = measure_energy(c), c.group.blocks
@@ -115,7 +147,6 @@ def by_kind(c: Context) -> EnergyByKind:
         dict[str, float](),
     )
     for block, share in zip(blocks, shares, strict=True):
-        name = f"d{block.irrep_dim}_{block.kind}"
-        kinds[name] = kinds.get(name, 0.0) + share
+        kinds[_kind(block)] = kinds.get(_kind(block), 0.0) + share
     divergence = sum(x * math.log(x / b.baseline) for b, x in zip(blocks, shares, strict=True) if x)
     return EnergyByKind(-math.expm1(-divergence), kinds)

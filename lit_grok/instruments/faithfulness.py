@@ -1,12 +1,15 @@
 """Do the used blocks tell all elements apart, and could smaller irreps have done so?"""
 
+import math
 from dataclasses import dataclass
 
 from lit_grok.groups.invariants import common_kernel_order, invariants
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
+from lit_grok.instruments.pooling import POSITIVE, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result
+from lit_grok.instruments.view import Lines, View
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,35 @@ class Faithfulness(Result):
     excess_real_dim: int | None
 
 
+class FaithfulnessView(View[Faithfulness]):
+    def summary(self) -> Lines:
+        found = self.found
+        if found.kernel_order is None:
+            return
+        if found.kernel_order > 1:
+            yield (
+                "The used irreps cannot tell all elements apart: they see them in sets of "
+                f"{found.kernel_order}."
+            )
+            return
+        least = f"irreps of {found.faithful_real_dim} or less would do"
+        yield (
+            "The used irreps tell all elements apart. The largest has real dimension "
+            f"{found.largest_real_dim}, "
+            f"{f'though {least}' if found.excess_real_dim else 'and no smaller would do'}."
+        )
+
+
 @instrument(
     needs=[needs.embedding],
     titles={
-        "kernel_order": "elements that the used blocks confuse with the identity, itself included",
-        "largest_real_dim": "largest real dimension among the used blocks",
-        "faithful_real_dim": "least real dimension that could tell all elements apart",
-        "excess_real_dim": "largest real dimension used, beyond that least",
+        "kernel_order": Title("size of the sets of elements that look alike", (1, math.inf)),
+        "largest_real_dim": Title("real dimension of the largest used irrep", POSITIVE),
+        "faithful_real_dim": Title("least real dimension that tells all elements apart", POSITIVE),
+        "excess_real_dim": "the largest used real dimension, minus the least that would do",
     },
+    view=FaithfulnessView,
+    place=20,
 )
 def faithfulness(c: Context) -> Faithfulness:
     """Whether the used blocks tell all elements apart, and at what real dimension."""

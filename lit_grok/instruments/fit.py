@@ -15,6 +15,7 @@ from lit_grok.groups import Block, Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.ablation import NO_BLOCK
 from lit_grok.instruments.context import Context
+from lit_grok.instruments.fit_view import FitView
 from lit_grok.instruments.forward import logit_rows
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags, as_json, numbers_in
@@ -56,7 +57,7 @@ class LogitFit(Result):
     residual: list[ResidualTerm] | None
 
     def over(self, blocks: Sequence[Block]) -> Fit:
-        """Blocks are orthogonal, so their R² add."""
+        """The fit of these blocks together. They are orthogonal, so their R² add."""
         fits = [self.blocks[block.name] for block in blocks]
         if self.product_share is None:
             return Fit.lacking(self.undefined["product_share"])
@@ -150,8 +151,16 @@ def block_fit(c: Context) -> LogitFit:
     return fit_logits(c.group, c.logit_rows())
 
 
-@instrument(name="fit", needs=[needs.product], tags=_tags, stored=False, uses_final=True)
+@instrument(
+    name="fit",
+    needs=[needs.product],
+    tags=_tags,
+    view=FitView,
+    place=30,
+    stored=False,
+    uses_final=True,
+)
 def measure_fit(c: Context) -> dict[str, Fit]:
-    """Those fits, summed over all the blocks and over each set of them."""
+    """How well irreps explain the logits, over all the blocks and over each set of them."""
     sets = {"all": c.group.blocks, **c.sets_of_blocks()}
     return {name: block_fit(c).over(blocks) for name, blocks in sets.items()}

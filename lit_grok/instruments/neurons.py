@@ -16,6 +16,7 @@ from lit_grok.instruments.circuits import (
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.neuron_inputs import NeuronInputs, neuron_inputs
 from lit_grok.instruments.neuron_sides import Side, sides
+from lit_grok.instruments.neurons_view import NeuronsView
 from lit_grok.instruments.probes import block_spectrum
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags
@@ -140,7 +141,7 @@ def _tags(c: Context, found: Neurons) -> Tags:
     return tags | {"neurons/kernel_only": sum(row.kernel_only_count for row in found.by_subgroup)}
 
 
-@instrument(name="neurons", needs=[needs.one_layer], tags=_tags)
+@instrument(name="neurons", needs=[needs.one_layer], tags=_tags, view=NeuronsView, place=40)
 def measure_neurons(c: Context) -> Neurons:
     """The block and the subgroup of each live neuron."""
     if c.neuron_inputs is None:

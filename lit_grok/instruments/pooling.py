@@ -2,9 +2,22 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Self
+
+from lit_grok.instruments.result import Reason
 
 SHARE = (0.0, 1.0)
 POSITIVE = (0.0, math.inf)
+UNBOUNDED = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Title:
+    """What a number is, in words. See `Measure` for its `bounds`, and for a `headline`."""
+
+    text: str
+    bounds: tuple[float, float] = UNBOUNDED
+    headline: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,8 +32,15 @@ class Measure:
     title: str
     value: float | None
     reason: str = ""
-    bounds: tuple[float, float] = (-math.inf, math.inf)
+    bounds: tuple[float, float] = UNBOUNDED
     headline: bool = False
+
+    @classmethod
+    def of(cls, name: str, title: Title, value: float | Reason) -> Self:
+        """From a number, or from the reason that there is none, as `Result.carried` gives them."""
+        if isinstance(value, Reason):
+            return cls(name, title.text, None, value.text, title.bounds, title.headline)
+        return cls(name, title.text, value + 0, "", title.bounds, title.headline)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from lit_grok.groups import Block, Group, Subgroup, SubgroupClass, indicator_spe
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.logistic import Features
+from lit_grok.instruments.probes_view import ProbesView
 from lit_grok.instruments.readout import TARGETS, Readout, Target, classes_to_probe, cosets_for
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags, Track, because, silently
@@ -134,7 +135,14 @@ def _tags(c: Context, found: Probes) -> Tags:
     } or {"probes": None}
 
 
-@instrument(name="probes", version=2, needs=[needs.built_in, needs.product], tags=_tags)
+@instrument(
+    name="probes",
+    version=2,
+    needs=[needs.built_in, needs.product],
+    tags=_tags,
+    view=ProbesView,
+    place=50,
+)
 def measure_probes(
     c: Context, normal_only: bool = True, targets: Sequence[Target] = ("ab",)
 ) -> Probes:

@@ -26,7 +26,7 @@ class Reason:
 
 
 def because(reason: str) -> Any:
-    """Given as a field of a `Result`, makes that field None for this reason."""
+    """A stand-in for a field of a `Result`, which makes that field None for this reason."""
     return Reason(reason)
 
 
@@ -57,7 +57,7 @@ class Result:
         return because(self.undefined[name]) if name in self.undefined else getattr(self, name)
 
     def carried_as(self, pattern: str) -> dict[str, Any]:
-        """Every field so, under its name put into `pattern`."""
+        """Each field's value or reason, keyed by `pattern.format(name)`."""
         return {pattern.format(name): self.carried(name) for name in self._names()}
 
     def numbers(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def record(**values: Any) -> Json:
 
 
 def as_json(value: Any) -> Any:
-    """Of dataclasses, dicts, lists, arrays and numbers. A number that is not finite is null."""
+    """Dataclasses, dicts, lists, arrays and numbers as JSON. What is not finite is null."""
     if is_dataclass(value):
         return {f.name: as_json(getattr(value, f.name)) for f in fields(value)}
     if isinstance(value, Mapping):

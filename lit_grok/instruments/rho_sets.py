@@ -96,6 +96,7 @@ class RhoSets(Result):
 
 @instrument(
     needs=[needs.one_layer, needs.product],
+    place=60,
     titles={
         "fitted_share": "share of live neurons with over 95% of their input in one irrep",
         "left_r2": "their input from x explained by bᵀρ(x)a",

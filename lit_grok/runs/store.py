@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -25,13 +25,8 @@ class Store:
     def training_commit(self) -> str:
         return self.run.manifest().training_revision
 
-    def get(
-        self, name: str, key: object, compute: Callable[[], Any], source: Mapping[str, Any]
-    ) -> Entry:
-        return self.find(name, key) or self.put(name, key, compute(), source)
-
     def find(self, name: str, key: object) -> Entry | None:
-        """None if it is missing, stale or damaged, since it can be made again."""
+        """The entry, or None if it is missing, stale or damaged, since it can be made again."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             entry = json.loads((self.run.analysis_dir / f"{name}.json").read_bytes())
             if entry["checksum"] == _checksum(key, entry["result"]):

@@ -8,6 +8,7 @@ import torch
 from analysis.inspect_results import inspection, traces
 from analysis.inspecting import command as inspect_command
 from analysis.inspecting.command import inspect_run
+from analysis.inspecting.inspection import Inspection
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
@@ -137,11 +138,13 @@ def test_the_text_has_every_section_and_shows_names_as_they_are(
     run = make_run(tmp_path / "[bold]run:smile:", label="[red]G")
     assert inspect_run(run.path, None, None, as_json=False, full=full) == 0
     text = capsys.readouterr().out
-    assert (len(text.splitlines()) > 80) == full
+    assert (len(text.splitlines()) > 30) == full
     assert text.startswith("[bold]run:smile:: mlp on [red]G")
-    for words in ("Which blocks", "the logits", "faithfulness", "Which subgroups", "coset probes"):
+    for words in ("blocks", "its logits", "faithfulness", "neurons", "linear probe"):
         assert words in text
-    assert f"{inspection(run, open_snapshot(run))['blocks'][1]['energy']:.3f}" in text
+    share = inspection(run, open_snapshot(run))["blocks"][1]["energy"]
+    assert format(share, ".3f" if full else ".0%") in text
+    assert ("kept" in text, "gap" in text) == (full, full)
 
 
 def test_only_and_epoch_choose(run, inspect):
@@ -152,7 +155,7 @@ def test_only_and_epoch_choose(run, inspect):
 
 def test_the_studys_probes_are_the_same_rows_as_in_the_whole(run):
     s = open_snapshot(run)
-    few = inspection(run, s, ["probes"], normal_only=True, targets=["ab"])["probes"]
+    few = Inspection(run, s, ["probes"], brief=True).json()["probes"]
     every = inspection(run, s, ["probes"])["probes"]
     assert (len(few), len(every)) == (1, 6)
     assert few == [row for row in every if row["normal"] and row["target"] == "ab"]

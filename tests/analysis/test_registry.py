@@ -20,7 +20,7 @@ ON_NEURONS |= {"accounts", "verdict"}
 ON_FEATURES = {"probes", "all_probes", "coset_ablation"}
 ON_PRODUCT = {"fit", "block_fit", "equivariance", "circuits", "unembedding", "rho_sets"}
 ON_PRODUCT |= {"accounts", "verdict"}
-ON_EMBEDDING = {"ablation", "restricted", "excluded", "rank", "by_kind", "faithfulness"}
+ON_EMBEDDING = {"blocks", "ablation", "restricted", "excluded", "rank", "by_kind", "faithfulness"}
 # Each with the instruments that do not apply to it.
 CASES = {
     "mlp2": (["model=mlp2"], set()),
@@ -92,7 +92,7 @@ def test_a_users_instrument_is_a_callback_a_part_and_a_column(grokked_sweep, tmp
     capsys.readouterr()
     assert analyze("inspect", run.path, "--only", "blocks", "--instrument", spec, "--json") == 0
     assert json.loads(capsys.readouterr().out)["right_logit"]["mean"] == expected
-    assert analyze("report", out, "--only", spec, "--json") == 0
+    assert analyze("report", out, "--only", spec, "--at", "100", "--json") == 0
     (group,) = json.loads(capsys.readouterr().out)["settings"][0]["groups"]
     assert group["measures"]["right_logit_mean"]["value"] == expected
     assert "mean logit of the right answer" in (out / "report.html").read_text()

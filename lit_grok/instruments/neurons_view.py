@@ -1,0 +1,130 @@
+"""How the census of neurons is shown, with the interventions that test it."""
+
+from collections import Counter
+from statistics import median
+from typing import TYPE_CHECKING
+
+from lit_grok.instruments.interventions import measure_interventions
+from lit_grok.instruments.pooling import POSITIVE, SHARE, Breakdown, Measure, Pooled, Row, Title
+from lit_grok.instruments.result import Json, as_json
+from lit_grok.instruments.view import Lines, Table, View
+
+if TYPE_CHECKING:
+    from lit_grok.instruments.neurons import Neurons, SubgroupCount  # noqa: F401
+
+MOST_NAMED = 4  # subgroups in a summary; twice as many blocks in full
+_OF_SINGLE_NEURONS = ("dead", "each", "circuits")
+_EDITS = {
+    "intact": "none",
+    "swap_embeddings": "swap the two embeddings",
+    "negate_left": "negate a's embedding",
+    "negate_right": "negate b's embedding",
+    "negate_both": "negate both",
+    "absolute_value": "|x| in place of ReLU",
+    "small_noise": "noise at 0.1 of each neuron's deviation",
+    "large_noise": "noise at each neuron's deviation",
+}
+
+
+class NeuronsView(View["Neurons"]):
+    grokked_only = True
+
+    def summary(self) -> Lines:
+        census = self.found
+        if census.by_subgroup is None:
+            yield f"Which subgroups its neurons read is {self.show(census, 'by_subgroup')}."
+            return
+        rows = sorted((row for row in census.by_subgroup if not row.normal), key=lambda r: -r.count)
+        named = ", ".join(f"{row.count} on {row.name}" for row in rows[:MOST_NAMED])
+        yield (
+            f"Of its {census.total} neurons {census.live} are live, and "
+            f"{sum(row.count for row in rows) or 'none'} of those read almost nothing but the "
+            f"cosets of a subgroup that is not normal{f': {named}' if rows else ''}."
+        )
+
+    def details(self) -> Lines:
+        census = self.found
+        yield from self.summary()
+        if census.by_block:
+            ranked = sorted(census.by_block, key=lambda row: -row.count)[: 2 * MOST_NAMED]
+            named = ", ".join(f"{row.count} in {row.name} ({row.share:.2f})" for row in ranked)
+            others = len(census.by_block) - len(ranked)
+            more = f", and more in {others} others" if others else ""
+            yield f"By block (and its mean share of their input): {named}{more}."
+        if census.by_subgroup:
+            yield from self._subgroups(census.by_subgroup)
+        if census.unassigned:
+            yield f"Neurons whose two inputs do not fall in one class: {census.unassigned}."
+        if census.unembedding:
+            labels = {"same_coset": "same coset", "same_class": "same class", "all": "all live"}
+            numbers = "pairs", "mean", "deviation"
+            yield Table(
+                ["correlation of neurons' output rows", *numbers],
+                [
+                    [label, *(self.show(getattr(census.unembedding, key), x) for x in numbers)]
+                    for key, label in labels.items()
+                ],
+            )
+        if (edits := measure_interventions(self.c)).intact is not None:
+            yield "Coset circuits survive negating both embeddings, but not negating only one."
+            yield Table(
+                ["intervention", f"accuracy on {'all' if self.c.split is None else 'test'} pairs"],
+                [[label, self.show(edits, key)] for key, label in _EDITS.items()],
+            )
+
+    def _subgroups(self, counts: "list[SubgroupCount]") -> Lines:
+        rows = []
+        for row in sorted(counts, key=lambda row: -row.count):
+            found = [c.mismatch for c in self.found.circuits or [] if c.subgroup == row.name]
+            numbers = [self.show(row, key) for key in ("order", "normal", "count")]
+            rows.append([row.name, *numbers, f"{median(found):.3f}" if found else "no circuit"])
+        yield Table(["subgroup", "order", "normal", "neurons", "mismatch"], rows)
+        yield (
+            "A normal subgroup is kernel only: any sum over some blocks has one, so it is no "
+            "evidence for cosets. Mismatch (median) is 0 where a neuron's two inputs cancel on one "
+            "coset of a·b, as in a coset circuit, and about 1 where they are unrelated."
+        )
+
+    def json(self) -> Json:
+        census = as_json(self.found)
+        if self.brief:
+            census = {key: x for key, x in census.items() if key not in _OF_SINGLE_NEURONS}
+        return {"neurons": census, "interventions": as_json(measure_interventions(self.c))}
+
+    def pooled(self) -> Pooled:
+        census, order = self.found, self.c.group.order
+        live = [Measure.of("neurons_live", Title("live neurons", POSITIVE), census.carried("live"))]
+        edits = measure_interventions.view(self.c).pooled().measures
+        if not (total := census.live) or census.by_subgroup is None:
+            return Pooled(live + edits)
+
+        def share(name: str, which: str, count: int, headline: bool = False) -> Measure:
+            return Measure.of(
+                name, Title(f"share of neurons {which}", SHARE, headline), count / total
+            )
+
+        normal = sum(row.kernel_only_count for row in census.by_subgroup)
+        others = sum(row.count for row in census.by_subgroup) - normal
+        shares = [
+            share("neurons_coset", "on a subgroup that is not normal", others),
+            share("neurons_kernel_only", "on a normal subgroup (no sign of cosets)", normal),
+            share("neurons_unassigned", "whose two inputs disagree", census.unassigned or 0),
+        ]
+        # Two groups' subgroups need not match by name, but their orders can be compared.
+        by_order, rows = Counter[int](), []
+        for row in census.by_subgroup:
+            by_order[row.order] += row.count
+            measures = [
+                Measure.of("count", Title("neurons", POSITIVE), row.count),
+                share("share", "that are live", row.count, headline=True),
+                share("kernel_only_share", "that are kernel only", row.kernel_only_count),
+            ]
+            rows.append(Row(row.name, {"order": row.order, "normal": row.normal}, measures))
+        shares += [
+            share(f"neurons_order_{k}", f"on a subgroup of order {k}", by_order[k])
+            for k in range(1, order + 1)
+            if order % k == 0
+        ]
+        note = "A normal subgroup is no sign of cosets: any sum over some blocks has one."
+        table = Breakdown("neurons_by_subgroup", "Neurons by subgroup", rows, note, absent=0)
+        return Pooled(live + shares + edits, [table])

@@ -154,7 +154,7 @@ class BlocksView(View[Blocks]):
 
 
 def _tags(c: Context, found: Blocks) -> Tags:
-    return measure_energy.tags(c) | measure_ablation.tags(c)
+    return measure_ablation.tags(c)
 
 
 @instrument(needs=[needs.embedding], tags=_tags, view=BlocksView, place=10, stored=False)

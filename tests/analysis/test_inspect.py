@@ -107,7 +107,7 @@ def test_the_json_has_the_public_keys_and_the_instruments_numbers(model, tmp_pat
         ("S3", torch.nan, "not finite"),
         ("S3", 1e18, "not finite"),
         ("C5", 1.0, "C5 has no proper, non-trivial subgroup"),
-        ("C1", 1.0, "no block"),
+        ("C1", 1.0, "No block"),
     ],
 )
 def test_undefined_measures_say_why(model, group, scale, said, tmp_path, inspect, capsys):

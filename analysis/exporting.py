@@ -10,10 +10,11 @@ from torch import Tensor
 
 from analysis.importing.form import OUR_EPS
 from analysis.importing.layouts import transformer_lens
+from analysis.importing.layouts.short_names import MODELS
 from analysis.importing.training import EXPORT_KEY
 from lit_grok.command import tell
 from lit_grok.config import RunConfig
-from lit_grok.errors import InputError
+from lit_grok.errors import InputError, Undefined
 from lit_grok.models import Transformer
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.folder import RunFolder
@@ -30,11 +31,16 @@ def export_run(run: Path, epoch: int | None, out: Path) -> int:
         raise InputError(f"{run} is not a run's folder: it has no manifest.json")
     snapshot = open_snapshot(run, epoch)
     config = snapshot.config
-    if snapshot.altered or config.spec("model").source:
-        why = "a callback changed its model's code" if snapshot.altered else "its model is a user's"
+    if config.model not in MODELS:
+        whose = "a user's" if config.spec("model").source else f"`{config.model}`"
         raise InputError(
-            f"cannot export {run}: {why}, so the weights alone do not tell what it computes"
+            f"cannot export {run}: its model is {whose}, so the weights alone do not tell what it "
+            "computes"
         )
+    try:
+        snapshot.model()
+    except Undefined as error:
+        raise InputError(f"cannot export {run}: {error}") from None
 
     is_transformer = config.model == "transformer"
     tensors = _full_names(snapshot) if is_transformer else snapshot.weights
@@ -65,7 +71,7 @@ def export_run(run: Path, epoch: int | None, out: Path) -> int:
 
 
 def _full_names(snapshot: Snapshot) -> dict[str, Tensor]:
-    """All that its `load_state_dict` asks for: every bias, and attention's two constants."""
+    """All that TransformerLens loads, with every bias and attention's two constants."""
     slots = Transformer.layout(
         snapshot.config.model_copy(update={"bias": True}), snapshot.group.order
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from analysis.importing.layouts.short_names import MODELS
 from analysis.importing.settings import Settings
 from lit_grok.config import MAX_SEED
 from lit_grok.errors import InputError
@@ -48,8 +49,9 @@ def _of_lit_grok(header: Mapping[str, Any]) -> Training:
         raise InputError("a later release of lit-grok wrote it; upgrade lit-grok to open it")
     if not isinstance(header["config"], Mapping):
         raise InputError("its record of the run is damaged: `config` is not a dict")
-    if ":" in str(header["config"].get("model")):
-        raise InputError("it holds a user's model, whose weights do not tell what it computes")
+    if (model := str(header["config"].get("model", "transformer"))) not in MODELS:
+        whose = "a user's model" if ":" in model else f"the model `{model[:50]}`"
+        raise InputError(f"it holds {whose}, whose weights do not tell what it computes")
     table = as_table(header["table"])
     labels = None if header.get("labels") is None else as_table(header["labels"])
     seed = _seed("split_seed", header.get("split_seed"))

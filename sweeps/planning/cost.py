@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from lit_grok.training.engines.choice import has_kernel
 from sweeps.planning.job import Job, Settings
-from sweeps.planning.size import Size, built_in_size
+from sweeps.planning.size import Size, planned_size
 from sweeps.planning.speeds import speeds
 
 PROCESS_BYTES = 600 * 10**6  # torch, Lightning and Numba, imported
@@ -17,7 +17,7 @@ RAY_BYTES = 700 * 10**6  # its servers, and the command
 
 
 def size_of(job: Job, in_kernel: bool = False) -> Size:
-    return job.measured or built_in_size(job.config, job.group.order, in_kernel)
+    return job.measured or planned_size(job.config, job.group.order, in_kernel)
 
 
 def epoch_seconds(job: Job) -> float:
@@ -29,18 +29,19 @@ def epoch_seconds(job: Job) -> float:
     values = per_value * pairs * size.values + 40 * size.weights
     calls += 3000 // c.eval_every
     if c.spec("optimizer").name == "muon":  # five rounds of three products, on each matrix
-        products += 20 * size.weights * min(c.d_model * (1 + (c.model != "transformer")), c.d_mlp)
-        calls += 600 * c.n_layers * (1 + 3 * (c.model == "transformer"))
+        rows, matrices = (c.d_model, 4) if c.model == "transformer" else (2 * c.d_model, 1)
+        products += 20 * size.weights * min(rows, c.d_mlp)
+        calls += 600 * c.n_layers * matrices
     return per_product * products * speed.multiply_add + values * speed.value + calls * speed.call
 
 
 def start_seconds(with_ray: bool) -> float:
-    """Mostly imports."""
+    """Estimate the start-up time in seconds, which is mostly imports."""
     return speeds().call * (8e6 if with_ray else 4e6)
 
 
 def disk_bytes(job: Job) -> int:
-    """For a run that groks and uses its whole budget."""
+    """Estimate the folder's size, for a run that groks and uses its whole budget."""
     dense = 90 + 20 * math.log10(evaluations := _evaluations(job))
     snapshots = min(evaluations, dense if job.config.snapshots == "dense" else 5)
     weights, table = 4 * size_of(job).weights, 8 * job.group.order**2
@@ -54,14 +55,14 @@ def trial_bytes(jobs: Sequence[Job], settings: Settings) -> int:
 
 
 def run_bytes(job: Job, settings: Settings) -> int:
-    """A checkpoint's copies of the weights are held twice while it is written."""
+    """The host's memory for one run. A checkpoint's weights are held twice while it is written."""
     c, n, engine = job.config, job.group.order, settings.engine(job)
     size = size_of(job, engine == "kernel")
     held = 4 * size.weights * (4 + 2 * _copies_in_checkpoint(job)) + 200 * n**2
     if settings.device != "cpu":
         return held
     if engine == "kernel":  # the tables, their gradients and their copies
-        return held + int(24 * n * size.values * (c.model == "transformer"))
+        return held + int(24 * n * size.values) if c.model == "transformer" else held
     if engine == "pack":
         return held + pack_bytes(job)
     evaluated = min(n**2, 2**19 / n)  # at once, and with nothing kept for a backward pass
@@ -83,5 +84,5 @@ def _evaluations(job: Job) -> int:
 
 
 def _copies_in_checkpoint(job: Job) -> int:
-    """The weights, two moments, and the recent evaluations' that may yet become snapshots."""
+    """Count the weights, two moments, and the recent evaluations' that may become snapshots."""
     return 3 + min(_evaluations(job), 11 if job.config.snapshots == "dense" else 5)

@@ -10,32 +10,30 @@ from support.lab import TINY, analyze, only_run, part, rows, sweep
 
 from analysis import open_run
 from lit_grok.errors import InputError, RunError, Undefined
+from lit_grok.instruments import needs
 from lit_grok.instruments.fit import fit_logits
 from lit_grok.instruments.registry import built_in
 
 MINE = Path(__file__).parents[1] / "support/user_instruments.py"
 SHORT = (*TINY, "group=S3", "d_model=8", "d_mlp=12", "epochs=20", "eval_every=20")
-ON_NEURONS = {"neurons", "neuron_blocks", "circuits", "unembedding", "interventions", "rho_sets"}
-ON_NEURONS |= {"accounts", "verdict"}
-ON_FEATURES = {"probes", "all_probes", "coset_ablation"}
-ON_PRODUCT = {"fit", "block_fit", "equivariance", "circuits", "unembedding", "rho_sets"}
-ON_PRODUCT |= {"accounts", "verdict"}
-ON_EMBEDDING = {"blocks", "ablation", "restricted", "excluded", "rank", "by_kind", "faithfulness"}
-# Each with the instruments that do not apply to it.
+NOT_OURS = {needs.built_in, needs.one_layer}
+# Each with the needs that it does not meet.
 CASES = {
     "mlp2": (["model=mlp2"], set()),
     "transformer": (["model=transformer", "activation=gelu", "bias=true"], set()),
-    "deeper": (["n_layers=2", "layer_norm=true"], ON_NEURONS),
-    "another task": (["task=a*b^-1"], ON_PRODUCT | ON_FEATURES),
-    "a user's": ([f"model={part('Gated(dropout=0.5)')}"], ON_NEURONS | ON_FEATURES),
-    "undeclared": ([f"model={part('Undeclared')}"], ON_NEURONS | ON_FEATURES | ON_EMBEDDING),
+    "deeper": (["n_layers=2", "layer_norm=true"], {needs.one_layer}),
+    "another task": (["task=a*b^-1"], {needs.product}),
+    "a user's": ([f"model={part('Gated(dropout=0.5)')}"], NOT_OURS),
+    "undeclared": ([f"model={part('Undeclared')}"], {*NOT_OURS, needs.embedding}),
 }
 
 
-@pytest.mark.parametrize(("settings", "undefined"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(("settings", "unmet"), CASES.values(), ids=CASES)
 def test_each_is_the_same_online_and_in_replay_or_says_why_it_is_undefined(
-    settings, undefined, tmp_path, capsys
+    settings, unmet, tmp_path, capsys
 ):
+    undefined = {name for name, found in built_in().items() if unmet & set(found.needs)}
+    assert bool(undefined) == bool(unmet)
     flags = [word for name in built_in() for word in ("--callback", name)]
     assert (
         sweep(tmp_path, *SHORT, *settings, flags=flags) == analyze("replay", tmp_path, *flags) == 0
@@ -59,7 +57,7 @@ def test_each_is_the_same_online_and_in_replay_or_says_why_it_is_undefined(
     if "fit" not in undefined:
         expected = fit_logits(s.group, logits.view(6, 6, 6)).product_share
         assert run.measure("block_fit").product_share == pytest.approx(expected, rel=1e-5)
-    for name in undefined & built_in().keys():
+    for name in undefined:
         with pytest.raises(Undefined):
             run.measure(name)
     for full in ([], ["--full"]):

@@ -1,9 +1,11 @@
-"""Every built-in, on each engine that takes it, against a plain torch loop and through a resume.
+"""Every built-in, on each engine that takes it, against a plain torch loop and through a resume;
+and every model's instruments against its plain logits.
 
 A new built-in fails `test_no_built_in_is_left_out` until it has a case, and its plain form here.
 """
 
 import math
+from contextlib import suppress
 from typing import get_args
 
 import numpy as np
@@ -13,7 +15,13 @@ from support.lab import callback, only_run, part, record, sweep
 from torch.nn import functional
 
 from benchmarks.textbook import Textbook
+from lit_grok import GrokModule
 from lit_grok.config import Activation, RunConfig
+from lit_grok.errors import Undefined
+from lit_grok.instruments import Context, needs
+from lit_grok.instruments.fit import fit_logits
+from lit_grok.instruments.registry import built_in
+from lit_grok.models import ACTIVATIONS
 from lit_grok.runs.snapshot import open_snapshot
 from lit_grok.training.engines.choice import can_pack, has_kernel
 
@@ -47,6 +55,8 @@ CASES = [
     {"modifiers": "switch(at=7, weight_decay=9, lr=0.01)", "schedule": "cosine(epochs=30)"},
     {"modifiers": "grokfast(alpha=0.8, gain=3)+orthogonal_gradient+fixed_norm"},
 ]
+# Each is made from a config and the weights by name, and is a module with those parameters.
+PLAIN_MODELS = dict.fromkeys(("transformer", "mlp", "mlp2"), Textbook)
 FLAGS = {"kernel": [], "autograd": callback("Look"), "pack": ["--pack", "2"]}
 
 
@@ -121,7 +131,7 @@ def plain_batches(c, group):
 
 
 def plain_loop(c, start):
-    model = Textbook(c, start.weights)
+    model = PLAIN_MODELS[c.model](c, start.weights)
     weights, optimizer = dict(model.named_parameters()), plain_optimizer(c, model)
     used, means, lr = {spec.name: spec.kwargs for spec in c.specs("modifiers")}, {}, c.lr
 
@@ -190,12 +200,70 @@ def test_a_built_in_is_its_plain_loop_and_resumes_exactly(case, engine, tmp_path
             allowed = BFLOAT16 if c.optimizer == "muon" else TRAJECTORY
             assert (end.weights[name] - weight).norm() <= allowed * travelled, name
     pairs, labels = end.split.test, torch.tensor(end.task.table).flatten()
-    loss = plain_loss(c.loss, Textbook(c, end.weights)(pairs // 10, pairs % 10), labels[pairs])
+    loss = plain_loss(
+        c.loss, PLAIN_MODELS[c.model](c, end.weights)(pairs // 10, pairs % 10), labels[pairs]
+    )
     assert run.metrics()["test_loss"][-1] == pytest.approx(loss.item(), rel=1e-5)
 
     for epochs in (STOP, STEPS):
         assert sweep(tmp_path / "cut", *typed, f"epochs={epochs}", flags=FLAGS[engine]) == 0
     assert record(tmp_path / "cut") == record(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if case.keys() & {"model", "activation", "task"}],
+    ids=lambda case: " ".join(settings(case)),
+)
+def test_a_models_instruments_measure_its_own_logits(case):
+    module, generator = GrokModule(RunConfig.parse(BASE | case)), torch.Generator().manual_seed(0)
+    for weight in module.weights.values():  # so that biases and gains count too
+        weight += torch.randn(weight.shape, generator=generator) / 4
+    s, pairs = module.snapshot(), torch.arange(100)
+    c, network, test = Context.of(s), s.network, s.split.test
+    a, b, labels = pairs // 10, pairs % 10, torch.tensor(s.task.table).flatten()
+
+    def plain(weights):
+        return PLAIN_MODELS[s.config.model](s.config, weights)(a, b).detach()
+
+    def loss(logits):
+        return functional.cross_entropy(logits[test].double(), labels[test]).item()
+
+    def assert_same(found, expected):
+        assert (found - expected).abs().max() <= 1e-5 * expected.abs().max()
+
+    logits, found = plain(network), {}
+    for name, instrument in built_in().items():
+        with suppress(Undefined):
+            found[name] = instrument(c)
+    assert_same(c.logits.flatten(0, 1), logits)
+    accuracy = (logits.argmax(1) == labels)[test].double().mean().item()
+    assert found["score"]["test"].accuracy == accuracy
+    assert found["score"]["test"].loss == pytest.approx(loss(logits), rel=1e-5)
+    for block, role in zip(s.group.blocks, found["ablation"], strict=True):
+        weights = {name: weight.clone() for name, weight in network.items()}
+        for rows in (weights[name][:10] for name in network.roles.embed):
+            rows -= torch.from_numpy(block.project(rows.numpy()))
+        assert role.ablation_nats + loss(logits) == pytest.approx(loss(plain(weights)), rel=1e-5)
+    if s.task.is_product:
+        fit = fit_logits(s.group, logits.view(10, 10, 10)).over(s.group.blocks)
+        assert found["fit"]["all"].numbers() == pytest.approx(fit.numbers(), rel=1e-3)
+        assert_same(c.readout.features @ c.readout.unembed + c.readout.bias, logits)
+
+    named = network.activations()
+    assert_same(named["logits"].flatten(0, 1), logits)
+    for name in named:  # an edit of any activation reaches the logits
+        edited = network.activations("logits", {name: lambda x: 0 * x})["logits"]
+        assert not torch.allclose(edited, named["logits"]), name
+    if not needs.one_layer(network):
+        post = ACTIVATIONS[network.activation](network.run(a, b).pre)
+        around = network.activations("logits", {"post": lambda x: 0 * x})["logits"]
+        assert_same(around.flatten(0, 1) + post @ network.neuron_outputs, logits)
+        assert found["interventions"].intact in (None, accuracy)
+        assert not s.task.is_product or found["verdict"].accuracy == accuracy
+    if network.tables:
+        left, right = network.tables
+        assert_same(left[a] + right[b], network.run(a, b).pre)
 
 
 @pytest.mark.parametrize(

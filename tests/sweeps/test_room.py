@@ -19,7 +19,7 @@ from sweeps.planning.cost import disk_bytes, trial_bytes
 from sweeps.planning.hardware import Hardware
 from sweeps.planning.job import Settings, Update
 from sweeps.planning.plan import make_plan
-from sweeps.planning.size import built_in_size
+from sweeps.planning.size import measured_size, planned_size
 from sweeps.planning.space import Space
 from sweeps.planning.trials import allocate
 from sweeps.terminal.forecast import Forecast
@@ -149,8 +149,8 @@ def test_as_many_trials_go_at_once_as_memory_holds(tmp_path):
 @pytest.mark.parametrize("n_layers", [1, 3])
 def test_the_planned_size_is_the_models(model, n_layers):
     config = RunConfig(group="S4", model=model, n_layers=n_layers, d_model=12, d_mlp=20)
-    weights = sum(weight.numel() for weight in build_model(config, 24).parameters())
-    assert built_in_size(config, 24, False).weights == weights
+    planned, measured = planned_size(config, 24, False), measured_size(build_model(config, 24), 24)
+    assert planned[:2] == measured[:2]
 
 
 def test_a_users_model_is_measured(tmp_path):

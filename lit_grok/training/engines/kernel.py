@@ -26,7 +26,7 @@ class _KnownGradients(torch.autograd.Function):
 
 
 class KernelEngine:
-    """Has the methods of `AutogradEngine`, for one model at its present shapes."""
+    """An engine with the methods of `AutogradEngine`, for one model at its present shapes."""
 
     name: EngineName = "kernel"
 
@@ -35,7 +35,7 @@ class KernelEngine:
         self.step = (TransformerStep if isinstance(model, Transformer) else MLPStep)(model, data)
 
     def fits(self, model: GroupModel) -> bool:
-        """Kernels check no bounds, so the weights must be as they were built for."""
+        """Whether the weights are as the kernels, which check no bounds, were built for."""
         return (model, model.activation) == (self.model, self._activation) and all(
             w.is_cpu and w.dtype == torch.float32 and w.shape == self.step.shapes[name]
             for name, w in model.named_parameters()

@@ -14,22 +14,8 @@ from lit_grok.command import ending_signals, tell
 PATIENCE = 30.0  # seconds for the runs to save and for Ray to shut down
 
 
-@contextmanager
-def sigterm_blocked(is_blocked: bool = True) -> Iterator[None]:
-    """In this thread, and for good in the processes that it starts meanwhile."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    how = signal.SIG_BLOCK if is_blocked else signal.SIG_UNBLOCK
-    before = signal.pthread_sigmask(how, [signal.SIGTERM])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 class StopRequest:
-    """`status` is the command's exit status once it has been asked to stop.
+    """Whether the command has been asked to stop, and if so, its exit `status`.
 
     `last_words` is called if the command has to leave without unwinding.
     """
@@ -65,7 +51,7 @@ class StopRequest:
         self.request(128 + number)
 
     def _watch(self, done: threading.Event) -> None:
-        """Leaving like this is as safe as `kill -9`: files are whole, and last.ckpt is recent."""
+        """Exit if Ray dies or the runs are slow to stop. Files are whole, and last.ckpt recent."""
         while not done.wait(0.1):
             broken = (is_broken := self.is_broken) and is_broken()
             if not (broken or time.monotonic() > self._deadline):

@@ -1,19 +1,25 @@
-"""Starts a private Ray on this machine, or joins a cluster and checks that it can do the work."""
+"""Starts a private Ray on this machine, or joins a cluster, and keeps SIGTERM away from both.
+
+SLURM and systemd send SIGTERM to a job's every process. If Ray's servers ended then, its library
+would end the command too, with status 1, before Python had heard of the signal. So they are
+started with the signal blocked, and are killed outright at the end.
+"""
 
 import ipaddress
 import logging
 import os
 import secrets
 import shlex
+import signal
 import socket
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 
@@ -43,7 +49,7 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def private_environment() -> dict[str, str]:
-    """For a Ray that listens on loopback only, and that other users of the machine cannot join."""
+    """The settings of a Ray that listens on loopback only, and that other users cannot join."""
     own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     # Tune's actors do not take the workers that Ray would start ahead.
     lean = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
@@ -53,7 +59,7 @@ def private_environment() -> dict[str, str]:
 
 @cache
 def prepare_for_ray(address: str | None) -> None:
-    """Ray reads its settings on import, so this has to come before anything imports it."""
+    """Put Ray's settings in the environment. It reads them on import, so this comes first."""
     if "ray" in sys.modules:
         raise RunError("Ray was imported too early to be given its settings, and was not started")
     loopback = _LOOPBACK if address and _is_loopback(address) else {}
@@ -62,22 +68,16 @@ def prepare_for_ray(address: str | None) -> None:
 
 @contextmanager
 def local_ray(cores: int, cards: tuple[Card, ...] = ()) -> Iterator[Path]:
-    """Yields a scratch folder. It sees only the GPUs that are given."""
+    """Run a private Ray that sees only the given GPUs, and yield a scratch folder."""
     prepare_for_ray(None)
     os.environ.update(showing_only(cards))
-    from ray._private.node import Node
-
+    _tame_node()
     sample = f"{tempfile.gettempdir()}/grok-12345678"
     suits = _ON_WINDOWS or (len(sample) <= _LONGEST_TEMP_PATH and shlex.quote(sample) == sample)
     scratch = tempfile.mkdtemp(prefix="grok-", dir=None if suits else "/tmp")
     with (
         cleared_afterwards(scratch),
-        # The API server starts even without the dashboard, and asks cloud metadata addresses
-        # which provider it is on. Tune does not need it.
-        mock.patch.object(Node, "start_api_server"),
-        # Ray would send SIGTERM first, and wait a second for each server that blocks it.
-        mock.patch.object(Node, "kill_all_processes", _ungraceful(Node.kill_all_processes)),
-        mock.patch.object(sys, "executable", _plain_python(Path(scratch))),
+        _plain_python(Path(scratch)),
         _connected(
             address="local",
             num_cpus=cores,
@@ -92,7 +92,7 @@ def local_ray(cores: int, cards: tuple[Card, ...] = ()) -> Iterator[Path]:
 
 @contextmanager
 def joined_ray(address: str, out: Path) -> Iterator[Path]:
-    """Yields a scratch folder inside `out`, which every node must see."""
+    """Join a cluster, and yield a scratch folder inside `out`, which every node must see."""
     prepare_for_ray(address)
     with _connected(address=address):
         out.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def joined_ray(address: str, out: Path) -> Iterator[Path]:
 
 
 def death_watch() -> Callable[[], bool]:
-    """Tells whether one of a local Ray's servers has died, after which Tune would wait for ever."""
+    """A check of whether a local Ray's server has died, after which Tune would wait for ever."""
     children = psutil.Process().children()
     servers = [c for c in children if Path(c.name()).stem in ("raylet", "gcs_server")]
 
@@ -117,7 +117,7 @@ def death_watch() -> Callable[[], bool]:
 
 
 def check_address(address: str) -> None:
-    """Ray would try an address where nothing listens for many minutes."""
+    """Refuse an address where nothing listens, which Ray would try for many minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
@@ -129,16 +129,52 @@ def check_address(address: str) -> None:
         raise InputError(f"--address {address}: no Ray cluster answers there ({error})") from None
 
 
-def _ungraceful(kill: Callable[..., None]) -> Callable[..., None]:
-    return lambda node, **options: kill(node, **options | {"allow_graceful": False})
+@contextmanager
+def sigterm_heard() -> Iterator[None]:
+    """Unblock SIGTERM in a worker's thread, so that a user's code can end a process it starts."""
+    was_blocked = _block_sigterm(False)
+    try:
+        yield
+    finally:
+        _block_sigterm(was_blocked)
 
 
-def _plain_python(scratch: Path) -> str:
-    """Ray hands Python's path to a shell unquoted, and with a space in it no worker would start."""
-    if _ON_WINDOWS or shlex.quote(sys.executable) == sys.executable:
-        return sys.executable
-    (scratch / "python").symlink_to(sys.prefix)
-    return str(scratch / "python" / os.path.relpath(sys.executable, sys.prefix))
+def _block_sigterm(is_blocked: bool) -> bool:
+    """Set it for this thread and all that the thread starts, and return what it was before."""
+    if _ON_WINDOWS:
+        return False
+    how = signal.SIG_BLOCK if is_blocked else signal.SIG_UNBLOCK
+    return signal.SIGTERM in signal.pthread_sigmask(how, [signal.SIGTERM])
+
+
+@cache
+def _tame_node() -> None:
+    """Replace two private methods of Ray. If either has been renamed, Ray is never started."""
+    from ray._private.node import Node
+
+    _, kill = Node.start_api_server, Node.kill_all_processes
+    replacements = {
+        # The API server starts even without the dashboard, and asks cloud metadata addresses
+        # which provider it is on. Tune does not need it.
+        "start_api_server": lambda *_, **__: None,
+        # Ray would send SIGTERM first, and wait a second for each server that blocks it.
+        "kill_all_processes": lambda node, **how: kill(node, **how | {"allow_graceful": False}),
+    }
+    for name, method in replacements.items():
+        setattr(Node, name, method)
+
+
+@contextmanager
+def _plain_python(scratch: Path) -> Iterator[None]:
+    """Give Python a path that needs no quotes, since Ray hands it to a shell without any."""
+    real = sys.executable
+    if not _ON_WINDOWS and shlex.quote(real) != real:
+        (scratch / "python").symlink_to(sys.prefix)
+        sys.executable = str(scratch / "python" / os.path.relpath(real, sys.prefix))
+    try:
+        yield
+    finally:
+        sys.executable = real
 
 
 def _is_loopback(address: str) -> bool:
@@ -151,21 +187,27 @@ def _is_loopback(address: str) -> bool:
 
 @contextmanager
 def _connected(**options: Any) -> Iterator[None]:
+    """Connect from a thread of Ray's own, which blocks SIGTERM and outlives the servers.
+
+    In the main thread, Ray would install a handler that raises in the middle of its own start.
+    """
     import ray
 
-    try:
-        # Ray's SIGTERM handler raises in the middle of its own start, which may swallow it.
-        with chdir(_PACKAGES), mock.patch("ray._private.utils.set_sigterm_handler"):
-            try:
-                ray.init(logging_level=logging.CRITICAL, **options)
-            except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-                if options["address"] == "local":
-                    raise
+    with ThreadPoolExecutor(1, "ray", _block_sigterm, (True,)) as thread:
+        try:
+            with chdir(_PACKAGES):
+                error = thread.submit(
+                    ray.init, logging_level=logging.CRITICAL, **options
+                ).exception()
+            is_refusal = isinstance(error, ConnectionError | ray.exceptions.AuthenticationError)
+            if is_refusal and options["address"] != "local":
                 cause = str(error).partition("\n")[0]
                 raise InputError(
                     f"--address {options['address']}: cannot join the cluster; check the address, "
                     f"RAY_AUTH_MODE and the token ({cause})"
-                ) from None
-        yield
-    finally:
-        ray.shutdown()
+                )
+            if error:
+                raise error
+            yield
+        finally:
+            thread.submit(ray.shutdown).result()

@@ -1,12 +1,12 @@
 """The two places where Tune can run trials: a private Ray, or a cluster."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from sweeps.execution.runners import Runner, make_writable_folder
-from sweeps.execution.stopping import StopRequest, sigterm_blocked
+from sweeps.execution.stopping import StopRequest
 from sweeps.planning.hardware import Hardware
 from sweeps.planning.job import Job
 from sweeps.planning.options import Options
@@ -16,11 +16,7 @@ from sweeps.tune.cluster import death_watch, joined_ray, local_ray
 @contextmanager
 def on_this_machine(out: Path, hardware: Hardware, stop: StopRequest) -> Iterator[Runner]:
     make_writable_folder(out)
-    with ExitStack() as held:
-        # SLURM and systemd signal every process. If Ray's servers ended then, its library would
-        # end this process too, with status 1, before Python had heard of the signal.
-        with sigterm_blocked():
-            scratch = held.enter_context(local_ray(hardware.cores, hardware.cards))
+    with local_ray(hardware.cores, hardware.cards) as scratch:
         from sweeps.tune.tuner import tune_trials
 
         stop.is_broken = death_watch()

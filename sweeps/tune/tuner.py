@@ -10,10 +10,10 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from lit_grok.runs.atomic import write_atomic
-from sweeps.execution.stopping import StopRequest, sigterm_blocked
+from sweeps.execution.stopping import StopRequest
 from sweeps.planning.job import Job, Listener, Settings, Update
 from sweeps.planning.trials import Allocation
-from sweeps.tune.trial import run_trial, trial_config, updates_in
+from sweeps.tune.trial import run_trial
 
 RETRIES = 2  # of a trial whose worker dies. A run that raises an error is not retried.
 
@@ -26,7 +26,7 @@ def tune_trials(
     stop: StopRequest,
     listen: Listener,
 ) -> None:
-    """Returns when every trial has ended, or when all that are running have saved and stopped.
+    """Run trials until all have ended, or until those that are running have saved and stopped.
 
     When no trial waits, those that run share `cores`. On a cluster it is 1, as they lie apart,
     and each asks its node for `memory`.
@@ -41,7 +41,7 @@ def tune_trials(
             num_samples=-1,
             max_concurrent_trials=allocation.at_once,
             reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,  # Tune's holds every setting
+            trial_dirname_creator=lambda trial: trial.trial_id,  # Tune's holds the whole config
         ),
         run_config=tune.RunConfig(
             name=uuid.uuid4().hex,
@@ -55,9 +55,13 @@ def tune_trials(
 
 
 def _trial(config: dict[str, Any], scratch: Path, settings: Settings, stop_file: Path) -> None:
-    jobs = cloudpickle.loads(_jobs_file(scratch, _runs(config)[0]).read_bytes())
-    with sigterm_blocked(False):  # a user's code must be able to end a process that it starts
-        run_trial(jobs, settings, stop_file.exists, partial(_share_of_cores, scratch))
+    def report(updates: list[Update]) -> None:
+        tune.report({"updates": updates})
+
+    jobs = cloudpickle.loads(_jobs_file(scratch, config["runs"][0]).read_bytes())
+    run_trial(jobs, settings, report, stop_file.exists, partial(_share_of_cores, scratch))
+    if stop_file.exists():
+        report([])  # Tune prints a line about a trial that never reported
 
 
 def _share_of_cores(scratch: Path) -> int:
@@ -68,16 +72,16 @@ def _share_of_cores(scratch: Path) -> int:
 
 
 def _jobs_file(scratch: Path, first_run: str) -> Path:
-    """Jobs hold their groups' tables, which Tune would copy into every report of a config."""
+    """The file of a trial's jobs. In its config, Tune would copy their tables into each report."""
     return scratch / f"{first_run}.jobs"
 
 
-def _runs(config: dict[str, Any]) -> list[str]:
-    return [config["run"]] if isinstance(config["run"], str) else list(config["run"])
-
-
 class _AsAllocated(Searcher):
-    """Suggests the sweep's trials, and waits while a running one may yet lead to more."""
+    """Hands Tune the sweep's trials, and waits while a running one may yet lead to more.
+
+    It searches nothing. A searcher is Tune's one public way to take trials that are not known
+    at the start.
+    """
 
     def __init__(self, allocation: Allocation, scratch: Path, cores: int) -> None:
         super().__init__()
@@ -99,7 +103,7 @@ class _AsAllocated(Searcher):
             return None if self._running else Searcher.FINISHED
         self._running[trial_id] = jobs
         _jobs_file(self._scratch, jobs[0].name).write_bytes(cloudpickle.dumps(jobs))
-        return trial_config(jobs)
+        return {"runs": [job.name for job in jobs]}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if jobs := self._running.pop(trial_id, None):
@@ -129,18 +133,18 @@ class _Watcher(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        self._hear([*updates_in(result)])
+        self._hear(result["updates"])
 
     def on_trial_recover(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._hear([Update(run, "waiting") for run in self.training & {*_runs(trial.config)}])
+        self._hear([Update(run, "waiting") for run in self.training & {*trial.config["runs"]}])
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         error = f"its worker died {RETRIES + 1} times; Ray's messages above say how"
-        self._hear([Update(run, "lost", error=error) for run in _runs(trial.config)])
+        self._hear([Update(run, "lost", error=error) for run in trial.config["runs"]])
 
     def _hear(self, updates: list[Update]) -> None:
         self.training -= {update.run for update in updates}
@@ -149,7 +153,7 @@ class _Watcher(tune.Callback):
 
 
 class _WhenIdle(tune.Stopper):
-    """Tune kills workers without waiting for them, so it is stopped only once they have saved."""
+    """Stops Tune once the runs have saved, since it kills workers without waiting for them."""
 
     def __init__(self, watcher: _Watcher) -> None:
         self.watcher = watcher

@@ -63,7 +63,6 @@ def test_a_wrong_token_is_named(cluster):
     assert "RAY_AUTH_MODE and the token" in refusal(cluster.sweep(*TINY, RAY_AUTH_TOKEN="wrong"))
 
 
-@pytest.mark.soak
 def test_a_node_dies_in_mid_sweep_and_the_other_finishes_its_run(cluster, tmp_path):
     folder, two = cluster.folder, (*TINY, "seed=0..1")
     (folder / "slow").touch()

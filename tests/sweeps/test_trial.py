@@ -1,59 +1,60 @@
-"""What Tune is shown of a sweep's trials."""
+"""What passes between Tune and a trial."""
 
-import json
 import math
 import sys
 
-from support.lab import ROOT, TINY, arguments
-from support.processes import running
+from support.lab import ROOT, only_run, rows
+from support.processes import LOOPBACK, in_namespace, listening, running
 
-from sweeps.planning.job import Settings
+from sweeps.planning.job import Job, Settings, Update
 from sweeps.planning.plan import make_plan
 from sweeps.planning.space import Space
 from sweeps.planning.trials import Allocation
+from sweeps.tune.trial import flat_metrics
 from sweeps.tune.tuner import _AsAllocated, _share_of_cores
 
-# The command, with a listener beside our own callback in real Tune.
-SPY = """
-import json
-from sweeps import run
-from sweeps.execution.sweep import Sweep
+OWN_RAY = """
+import signal, sys, time
+from pathlib import Path
+from sweeps.tune.cluster import local_ray
 
-train = Sweep._train
+signal.signal(signal.SIGTERM, lambda *_: print("heard", flush=True))
+with local_ray(cores=1):
+    import ray
 
-def spying(*args):
-    from sweeps.tune.tuner import _Watcher
-
-    def on_trial_complete(self, iteration, trials, trial, **info):
-        keys = ("test_acc", "grok_epoch", "state")
-        metrics = {k: v for k, v in trial.last_result.items() if k.endswith(keys)}
-        print("seen", json.dumps([trial.config, metrics]))
-
-    _Watcher.on_trial_complete = on_trial_complete
-    train(*args)
-
-Sweep._train = spying
-run.main()
+    print("started", flush=True)
+    while not Path("go").exists():
+        time.sleep(0.1)
+    print("answer", ray.get(ray.remote(lambda: 42).remote()))
 """
 
 
-def test_tune_sees_each_trials_settings_and_flat_metrics(tmp_path):
-    settings = (*TINY, "epochs=50", "seed=0..1", "optimizer=adamw,adam")
-    words = [sys.executable, "-c", SPY, *arguments("out", *settings, flags=["--pack", "2"])]
-    with running(words, tmp_path, PYTHONPATH=str(ROOT)) as started:
-        assert started.finish() == 0, started.output
-    lines = (line[5:] for line in started.output.splitlines() if line.startswith("seen "))
-    seen = {str(config["seed"]): (config, metrics) for config, metrics in map(json.loads, lines)}
+def test_flat_metrics_are_the_columns_of_metrics_csv_and_always_numbers(tiny_sweep):
+    run = only_run(tiny_sweep)
+    found = flat_metrics(Update.of(Job(None, "", run), run.manifest()))
+    last = rows(run.metrics_path)[-1]
+    assert all(math.isclose(found[key], float(last[key]), rel_tol=1e-5) for key in last)
+    assert (found["run"], found["state"]) == (run.name, run.manifest().status)
 
-    assert {seed: config["optimizer"] for seed, (config, _) in seen.items()} == {
-        "[0, 1]": "adamw",
-        "0": "adam",
-        "1": "adam",
-    }
-    assert all((config["group"], config["lr"]) == ("D6", 0.01) for config, _ in seen.values())
-    alone, packed = seen["0"][1], seen["[0, 1]"][1]
-    assert (alone["state"], alone["grok_epoch"]) == ("not_grokked", math.inf)
-    assert 0 <= alone["test_acc"] < 1 and 0 <= packed["1/test_acc"] < 1
+    blank = flat_metrics(Update("run", "training"))
+    assert blank.keys() == found.keys() and blank["epoch"] == 0
+    assert blank["grok_epoch"] == math.inf and math.isnan(blank["test_acc"])
+
+
+def test_a_users_own_ray_is_private_and_leaves_sigterm_to_the_user(tmp_path):
+    words = in_namespace("net", "ip link set lo up", [sys.executable, "-c", OWN_RAY])
+    with running(words, tmp_path, PYTHONPATH=str(ROOT)) as started:
+        started.until(lambda: "started" in started.output)
+        assert set() < listening(started) <= LOOPBACK
+        commands = [" ".join(process.cmdline()) for process in started.family()]
+        assert not any("dashboard.py" in command for command in commands)  # the API server
+        servers = [p for p in started.family() if p.name() in ("raylet", "gcs_server")]
+        assert len(servers) == 2
+        for process in (started.process, *servers):
+            process.terminate()
+        started.until(lambda: "heard" in started.output)
+        (tmp_path / "go").touch()
+        assert started.finish() == 0 and "answer 42" in started.output, started.output
 
 
 def test_the_trials_that_run_share_the_cores_once_none_is_waiting(tmp_path):
@@ -62,7 +63,7 @@ def test_the_trials_that_run_share_the_cores_once_none_is_waiting(tmp_path):
         _AsAllocated(Allocation([[job] for job in jobs], Settings(tmp_path), 4), tmp_path, 4),
         [],
     )
-    assert [searcher.suggest(job.name)["run"] for job in jobs] == [job.name for job in jobs]
+    assert [searcher.suggest(job.name)["runs"] for job in jobs] == [[job.name] for job in jobs]
     for job in jobs:
         assert searcher.suggest("more") is None
         shares.append(_share_of_cores(tmp_path))

@@ -20,12 +20,13 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from analysis.replaying.processes import forked, usable_cores
+from analysis.processes import CAN_FORK, in_workers
 from analysis.replaying.replay import replay
 from analysis.replaying.sweep_table import write_sweep_table
 from analysis.user_models import require_model
 from callbacks.instruments import InstrumentCallback
 from callbacks.loading import Given, Watcher, load_watchers
+from lit_grok import allowance
 from lit_grok.command import describe, tell
 from lit_grok.errors import DamagedFile, InputError
 from lit_grok.runs.folder import RunFolder, find_runs
@@ -51,7 +52,7 @@ def replay_paths(paths: Sequence[Path], specs: Sequence[str], workers: int | Non
         with suppress(DamagedFile):  # told below; a newer format is refused here, before any work
             require_model(run.manifest().config)
     sweeps = [path for path in paths if not RunFolder(path).manifest_path.exists()]
-    cores = usable_cores()
+    cores = allowance.cores() if CAN_FORK else 1  # a user's callback may not be able to be pickled
     return replay_runs(runs, watchers, sweeps, workers=min(workers or cores, cores))
 
 
@@ -110,7 +111,7 @@ def _side_by_side(
         return [_attempt(run, watcher, may_change, lambda total: None) for watcher in watchers]
 
     provenance()  # once, so that every worker names the same commit
-    with forked([partial(all_of, run) for run in runs], workers) as futures:
+    with in_workers([partial(all_of, run) for run in runs], workers) as futures:
         for done, (run, future) in enumerate(zip(runs, futures, strict=True)):
             try:
                 with _progress() as bar:

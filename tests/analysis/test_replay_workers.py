@@ -13,7 +13,7 @@ from support.lab import CALLBACKS, TINY, analyze, callback, contents, curves, sw
 from support.processes import visits, wait_for
 
 from analysis.replaying import command
-from analysis.replaying.processes import usable_cores
+from lit_grok import allowance
 from lit_grok.command import exit_with
 from lit_grok.runs.folder import runs_in
 
@@ -31,7 +31,7 @@ def three_seeds(tmp_path_factory):
 
 @pytest.fixture
 def out(three_seeds, tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "usable_cores", lambda: 2)
+    monkeypatch.setattr(allowance, "cores", lambda: 2)
     monkeypatch.chdir(tmp_path)
     return shutil.copytree(three_seeds, tmp_path / "copy")
 
@@ -44,7 +44,7 @@ def test_the_cores_are_those_of_the_affinity():
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(before)})
     try:
-        assert usable_cores() == 1
+        assert allowance.cores() == 1
     finally:
         os.sched_setaffinity(0, before)
 

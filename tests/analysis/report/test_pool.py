@@ -7,10 +7,13 @@ import pytest
 from support.lab import ROOT
 from support.processes import running
 
+from analysis import processes
 from analysis.report.pool import Pool
+from lit_grok.errors import RunError
 
 PROGRAM = """
-import os, signal, time
+import os, signal, sys, time
+from analysis import processes
 from analysis.report.pool import Pool
 from lit_grok.command import exit_with
 
@@ -19,6 +22,7 @@ def work(_):
     os.write(1, f"ignores Ctrl-C: {ignored}\\n".encode())
     time.sleep(600)
 
+processes.CAN_FORK = sys.argv[1] == 'True'
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 exit_with(lambda: Pool(2).map(work, [1, 2], "waiting"))
 """
@@ -29,15 +33,22 @@ exit_with(lambda: Pool(2).map(work, [1, 2], "waiting"))
     [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)],
     ids=["ctrl-c", "kill-9"],
 )
-def test_no_worker_outlives_the_command(send, number, status, tmp_path):
-    with running([sys.executable, "-c", PROGRAM], tmp_path, PYTHONPATH=str(ROOT)) as command:
+@pytest.mark.parametrize("forks", [True, False])
+def test_no_worker_outlives_the_command(forks, send, number, status, tmp_path):
+    with running([sys.executable, "-c", PROGRAM, forks], tmp_path, PYTHONPATH=str(ROOT)) as command:
         command.until(lambda: command.output.count("ignores Ctrl-C") == 2)
         send(command.process.pid, number)
         assert command.finish() == status and "Traceback" not in command.output
     assert command.output.count("ignores Ctrl-C: True") == 2
 
 
-def test_workers_follow_the_working_folder(tmp_path, monkeypatch):
-    for folder in (ROOT, tmp_path):
-        monkeypatch.chdir(folder)
-        assert Pool(2).map(Path.absolute, [Path("x")] * 2, "") == [folder / "x"] * 2
+@pytest.mark.parametrize("forks", [True, False])
+def test_workers_answer_in_order_from_the_working_folder(forks, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "CAN_FORK", forks)
+    monkeypatch.chdir(tmp_path)
+    assert Pool(2).map(Path.absolute, [*map(Path, "xyz")], "") == [tmp_path / n for n in "xyz"]
+
+
+def test_a_worker_that_dies_is_told_of_in_one_line():
+    with pytest.raises(RunError, match="drawing: a worker process crashed or was killed"):
+        Pool(2).map(os._exit, [1, 1], "drawing")

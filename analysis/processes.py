@@ -1,40 +1,47 @@
-"""Work that is shared among forked processes, one a core.
+"""The worker processes of replay and the report.
 
-A fork starts at once, with torch and the user's files already loaded. Only Linux forks safely.
+A fork starts at once, with torch and the user's files already loaded. Only Linux forks safely,
+so elsewhere a worker is a fresh Python, and its jobs must be able to be pickled.
 """
 
 import multiprocessing
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import psutil
 import torch
+from joblib.externals import loky
 
-from analysis.worker import serve
-from lit_grok import allowance
 from lit_grok.command import Terminated
 from lit_grok.threads import THREADS
 
-Answer = TypeVar("Answer")
+CAN_FORK = sys.platform == "linux"
+_WATCH_SECONDS = 0.5
 
-
-def usable_cores() -> int:
-    """Within the process's affinity and its container's limit."""
-    return allowance.cores() if sys.platform == "linux" else 1
+Found = TypeVar("Found")
 
 
 @contextmanager
-def forked(jobs: Sequence[Callable[[], Answer]], workers: int) -> Iterator[list[Future[Answer]]]:
-    """A future for each job. Only the answers are pickled.
+def in_workers(
+    jobs: Sequence[Callable[[], Found]], workers: int, threads: int = 1
+) -> Iterator[list[Future[Found]]]:
+    """Yield a future for each job. Each worker may use `threads`.
 
     An exception in the block, such as Ctrl-C, interrupts the jobs and waits for them to clean up.
     """
-    others, fork = set(multiprocessing.active_children()), multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(workers, fork, _Worker.start, (jobs, os.getpid()))
+    others = set(multiprocessing.active_children())
+    start: dict[str, Any] = {"initializer": _Worker.start, "initargs": (jobs, threads, os.getpid())}
+    if CAN_FORK:
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), **start)
+    else:  # unlike Python's own, it does not run the user's script again
+        pool = loky.ProcessPoolExecutor(workers, **start)
     try:
         yield [pool.submit(_Worker.work, index) for index in range(len(jobs))]
     except BaseException:
@@ -45,7 +52,8 @@ def forked(jobs: Sequence[Callable[[], Answer]], workers: int) -> Iterator[list[
             pool.shutdown()
         finally:  # at a second Ctrl-C
             for process in own:
-                process.kill()
+                if process.is_alive():  # loky's have no `kill` of their own
+                    psutil.Process(process.pid).kill()
         raise
     pool.shutdown()
 
@@ -57,11 +65,12 @@ class _Worker:
     is_busy = is_stopping = False
 
     @classmethod
-    def start(cls, jobs: Sequence[Callable[[], Any]], command: int) -> None:
+    def start(cls, jobs: Sequence[Callable[[], Any]], threads: int, command: int) -> None:
         cls.jobs = jobs
         signal.signal(signal.SIGTERM, cls._stop)
-        serve(command)
-        THREADS.set(1)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it, and stops its workers
+        threading.Thread(target=_end_with, args=[command], daemon=True).start()
+        THREADS.set(threads)
         torch.set_num_threads(1)  # OpenMP would wait for threads that a fork does not have
 
     @classmethod
@@ -83,3 +92,12 @@ class _Worker:
         if not cls.is_stopping:
             cls.is_stopping = True
             raise Terminated(signal.SIGTERM)
+
+
+def _end_with(command: int) -> None:
+    """End this process once the command's has ended, as after `kill -9`."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(command)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
+    os._exit(1)

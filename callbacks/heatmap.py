@@ -11,7 +11,7 @@ from jaxtyping import Float
 from matplotlib import colormaps, get_data_path
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from lit_grok.events import Event
 from lit_grok.groups import Block
@@ -23,10 +23,11 @@ DATED_EVENTS = ("fit", "onset", "grok")
 MOST_LABELS = 64
 _KINDS = {"real": ("R", "black"), "complex": ("C", "#1b7837"), "quaternionic": ("H", "#9c27b0")}
 
-_LEFT, _TOP, _WIDTH, _RIGHT, _BOTTOM, _LINE = 76, 46, 512, 92, 38, 13  # pixels
-# The picture's palette: shades of the colour map, and then the inks.
-_SHADES = 240
-_INKS = ["white", *(colour for _, colour in _KINDS.values())]
+# In pixels. TensorBoard shrinks the picture to about half, to fit a card.
+_LEFT, _WIDTH, _RIGHT, _TOP, _HEIGHT, _BOTTOM, _LINE = 144, 410, 84, 34, 338, 60, 26
+# The picture's palette: shades of the colour map, white, and then each ink from faint to full.
+_SHADES, _TINTS = 240, 5
+_INKS = [colour for _, colour in _KINDS.values()]
 
 
 def over_baseline(
@@ -36,10 +37,32 @@ def over_baseline(
 
 
 def row_labels(blocks: Sequence[Block]) -> dict[int, tuple[str, str]]:
-    """Text and colour by row. R is real, C complex and H quaternionic."""
+    """Each labelled row's text and colour, evenly spread."""
     rows = range(0, len(blocks), -(-len(blocks) // MOST_LABELS))
-    kinds = {row: _KINDS[blocks[row].kind] for row in rows}
-    return {row: (f"{blocks[row].name} {mark}", colour) for row, (mark, colour) in kinds.items()}
+    return {row: _label(blocks[row]) for row in rows}
+
+
+def _label(block: Block) -> tuple[str, str]:
+    """A block's text and colour. R is real, C complex and H quaternionic."""
+    mark, colour = _KINDS[block.kind]
+    return f"{block.name} {mark}", colour
+
+
+def label_heights(ratios: Float[np.ndarray, " block"]) -> dict[int, float]:
+    """The rows that are labelled, with the middle of each label, in pixels from the map's top.
+
+    Where not all fit, they are the strongest of those above the baseline, moved apart as needed.
+    """
+    rows, most = np.arange(len(ratios)), _HEIGHT // _LINE
+    if len(rows) > most:
+        strongest = np.argsort(-ratios, kind="stable")[:most]
+        rows = np.sort(strongest[ratios[strongest] > 1])
+    steps = _LINE * np.arange(len(rows))
+    wanted = (rows + 0.5) * _HEIGHT / len(ratios) - steps
+    # Halfway between pushing the labels down and pushing them up
+    tops = (np.maximum.accumulate(wanted) + np.minimum.accumulate(wanted[::-1])[::-1]) / 2
+    heights = tops.clip(_LINE / 2, _HEIGHT - _LINE * (len(rows) - 0.5)) + steps
+    return dict(zip(rows.tolist(), heights.tolist(), strict=True))
 
 
 def paint_energy(
@@ -48,10 +71,9 @@ def paint_energy(
     blocks: Sequence[Block],
     events: Sequence[Event],
 ) -> Image.Image:
-    height = max(200, _LINE * min(len(blocks), MOST_LABELS))
     first, last = epochs[0], max(epochs[-1], epochs[0] + 1)
-    bottom, bar = _TOP + height, _LEFT + _WIDTH + 14
-    picture = Image.new("P", (_LEFT + _WIDTH + _RIGHT, bottom + _BOTTOM), _ink("white"))
+    bottom, bar, black = _TOP + _HEIGHT, _LEFT + _WIDTH + 10, _ink("black")
+    picture = Image.new("P", (_LEFT + _WIDTH + _RIGHT, bottom + _BOTTOM), _SHADES)
     picture.putpalette(_palette())
     pen = ImageDraw.Draw(picture)
 
@@ -59,35 +81,39 @@ def paint_energy(
         return _LEFT + round((epoch - first) / (last - first) * (_WIDTH - 1))
 
     def write(text: str, x: float, y: float, align: float, colour: str = "black") -> None:
-        """`align` is 0 for text that starts at x, and 1 for text that ends there."""
-        mask = _lettering(text)
-        picture.paste(_ink(colour), (round(x - align * mask.width), round(y - _LINE / 2)), mask)
+        """Write text that starts at x if `align` is 0, and that ends there if it is 1."""
+        word = _lettering(text, colour)
+        picture.paste(word, (max(0, round(x - align * word.width)), round(y - _LINE / 2)))
 
-    times = np.asarray(epochs)
+    times, ratios = np.asarray(epochs), over_baseline(energy, blocks)
     columns = np.searchsorted((times[1:] + times[:-1]) / 2, np.linspace(first, last, _WIDTH))
+    for row, y in label_heights(ratios[:, -1]).items():
+        text, colour = _label(blocks[row])
+        write(text, _LEFT - 16, _TOP + y, 1, colour)
+        middle = _TOP + (row + 0.5) * _HEIGHT / len(blocks)
+        pen.line([(_LEFT - 14, _TOP + y), (_LEFT, middle)], _ink(colour), 3)
     # Where blocks outnumber the rows of pixels, a row shows the strongest of its blocks.
-    starts = np.arange(height) * len(blocks) // height
-    ratios = np.maximum.reduceat(over_baseline(energy, blocks), starts)
-    picture.paste(Image.fromarray(_shades(ratios)[:, columns]), (_LEFT, _TOP))
-    for row, (text, colour) in row_labels(blocks).items():
-        write(text, _LEFT - 5, _TOP + (row + 0.5) * height / len(blocks), 1, colour)
+    strongest = np.maximum.reduceat(ratios, np.arange(_HEIGHT) * len(blocks) // _HEIGHT)
+    picture.paste(Image.fromarray(_shades(strongest)[:, columns]), (_LEFT, _TOP))
 
-    for tick in MaxNLocator(7, integer=True, steps=[1, 2, 5]).tick_values(first, last):
+    for tick in MaxNLocator(4, integer=True, steps=[1, 2, 5]).tick_values(first, last):
         if first <= tick <= last:
-            pen.line([(x_of(tick), bottom), (x_of(tick), bottom + 3)], _ink("black"))
-            write(f"{tick:,.0f}", x_of(tick), bottom + 12, 0.5)
-    write("epoch", _LEFT + _WIDTH / 2, bottom + 28, 0.5)
-    for event in (event for event in events if event.name in DATED_EVENTS):
-        x, y = x_of(min(event.epoch, last)), 9 + _LINE * DATED_EVENTS.index(event.name)
-        pen.line([(x, _TOP), (x, bottom)], _ink("white"), 3)
-        pen.line([(x, y), (x, bottom)], _ink("black"))
-        write(f"{event.name} {event.epoch:,}", x + 3, y, 0)
+            pen.line([(x_of(tick), bottom), (x_of(tick), bottom + 6)], black, 3)
+            write(f"{tick:,.0f}", x_of(tick), bottom + 20, 0.5)
+    write("epoch", _LEFT + _WIDTH / 3, bottom + 46, 0.5)
+    dated = sorted((e for e in events if e.name in DATED_EVENTS), key=lambda event: event.epoch)
+    for event in dated:
+        x = x_of(min(event.epoch, last))
+        pen.line([(x, _TOP), (x, bottom)], _SHADES, 7)
+        pen.line([(x, _TOP - 6), (x, bottom)], black, 3)
+    write("   ".join(f"{e.name} {e.epoch:,}" for e in dated), _LEFT + _WIDTH / 2, _LINE / 2, 0.5)
 
-    legend = _shades(np.geomspace(RANGE, 1 / RANGE, height))[:, None].repeat(12, axis=1)
+    legend = _shades(np.geomspace(RANGE, 1 / RANGE, _HEIGHT))[:, None].repeat(14, axis=1)
     picture.paste(Image.fromarray(legend), (bar, _TOP))
     for ratio, text in SCALE.items():
-        write(text, bar + 16, bottom - height * _shades(np.array([ratio]))[0].item() / _SHADES, 0)
-    write("energy ÷ baseline", picture.width - 2, bottom + 28, 1)
+        y = bottom - _HEIGHT * _shades(np.array([ratio]))[0].item() / _SHADES
+        write(text, bar + 18, min(y, bottom - _LINE / 2), 0)
+    write("energy ÷ baseline", picture.width - 2, bottom + 46, 1)
     return picture
 
 
@@ -97,18 +123,27 @@ def _shades(ratios: np.ndarray) -> np.ndarray:
 
 
 def _ink(colour: str) -> int:
-    return _SHADES + _INKS.index(colour)
+    """The palette's index of an ink at full strength."""
+    return _SHADES + _TINTS * (_INKS.index(colour) + 1)
 
 
 @cache
 def _palette() -> bytes:
     shades = colormaps[COLOUR_MAP](np.linspace(0, 1, _SHADES), bytes=True)[:, :3]
-    return shades.tobytes() + b"".join(Image.new("RGB", (1, 1), ink).tobytes() for ink in _INKS)
+    strengths = np.linspace(0, 1, _TINTS + 1)[1:, None]
+    tints = [255 - strengths * (255 - np.array(ImageColor.getrgb(ink))) for ink in _INKS]
+    return np.vstack([shades, [255] * 3, *tints]).astype(np.uint8).tobytes()
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", _LINE - 4)
 
 
 @lru_cache(maxsize=1024)
-def _lettering(text: str) -> Image.Image:
-    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", _LINE - 2)
-    mask = Image.new("1", (int(font.getlength(text, "1")) + 1, _LINE + 1))
-    ImageDraw.Draw(mask).text((0, 0), text, 1, font)
-    return mask
+def _lettering(text: str, colour: str) -> Image.Image:
+    """Smooth text on white, as indices into the palette."""
+    grey = Image.new("L", (int(_font().getlength(text)) + 1, _LINE))
+    ImageDraw.Draw(grey).text((0, 0), text, 255, _font())
+    tints = np.rint(np.asarray(grey) / 255 * _TINTS)
+    return Image.fromarray(np.where(tints, _ink(colour) - _TINTS + tints, _SHADES).astype(np.uint8))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from analysis.inspect_results import inspection
 from analysis.inspecting.command import run_folder
+from analysis.notebook.snapshot import DrawableSnapshot
 from analysis.report.findings import run_row
 from analysis.report.gallery import drawn, run_drawing
 from analysis.report.record import run_record
@@ -70,9 +71,9 @@ class Run:
         """metrics.csv: one row an evaluation."""
         return pd.DataFrame(self.folder.metrics()).astype({"epoch": int})
 
-    def snapshot(self, epoch: int | None = None) -> Snapshot:
-        """By default the last."""
-        return open_snapshot(self.folder, epoch)
+    def snapshot(self, epoch: int | None = None) -> DrawableSnapshot:
+        """The network at this epoch, or by default at the last."""
+        return DrawableSnapshot.of(open_snapshot(self.folder, epoch))
 
     def measure(self, instrument: Named, epoch: int | None = None) -> Any:
         """An instrument's result at one snapshot. Raises `Undefined` if it does not apply."""

@@ -49,10 +49,10 @@ class Accounts(Result):
     coset_accuracy: float | None
     floor_accuracy: float | None
     coset_share: float | None
-    chance: float
+    chance: float | None
     aligned: list[int] | None
     subgroups: dict[str, float] | None
-    pairs: int
+    pairs: int | None
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,14 @@ class _Neuron:
 def accounts(c: Context) -> Accounts:
     """The verdict's measurements, which depend on the network alone."""
     group, pairs = c.group, _scored_pairs(c)
-    known: dict[str, Any] = {"chance": LEVEL, "pairs": len(pairs)}
     if (inputs := c.neuron_inputs) is None:
-        return Accounts.lacking(NOT_FINITE, **known)
+        return Accounts.lacking(NOT_FINITE)
     cosets, untestable = _aligned(group, inputs)
     blocks = main_blocks(group, inputs.left, inputs.right)
     neurons = [*map(_Neuron, inputs.indices.tolist(), inputs.weight.tolist(), blocks, cosets)]
     if (accuracies := _accuracies(c, neurons, pairs)) is None:
-        return Accounts.lacking(NOT_FINITE, **known)
-    known |= accuracies
+        return Accounts.lacking(NOT_FINITE)
+    known: dict[str, Any] = accuracies | {"pairs": len(pairs)}
     if untestable:
         return Accounts.lacking(untestable, **known | {"coset_accuracy": because(untestable)})
     if not (contested := [x for x in neurons if x.block.irrep_dim > 1 and x.weight > 0]):
@@ -113,6 +112,7 @@ def _shares(group: Group, contested: list[_Neuron]) -> dict[str, Any]:
             by_class[name] += x.weight / total
     return {
         "coset_share": sum(x.weight for x in contested if x.cosets) / total,
+        "chance": LEVEL,
         "aligned": aligned,
         "subgroups": dict(sorted(by_class.items(), key=lambda item: -item[1])),
     }

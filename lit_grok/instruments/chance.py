@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from lit_grok.groups import Group, fourier, inverse_fourier
@@ -43,6 +43,7 @@ def turns(group: Group) -> Iterator[Float[np.ndarray, "element element"]]:
 
 def autocorrelation(group: Group, f: Functions) -> Functions:
     """Row g holds the cosine between x ↦ f(x) and x ↦ f(g·x), or 0 where f is 0."""
+    f = np.ascontiguousarray(f)
     sums = np.array([np.einsum("xf,xf->f", f, f[row]) for row in group.table])
     return sums / np.where(sums[group.identity] > 0, sums[group.identity], 1)
 
@@ -64,6 +65,29 @@ def inside_cosets(group: Group, cosines: Functions) -> Iterator[Inside]:
         yield 1 - means @ (turn @ (turn @ cosines)[group.inverse])
 
 
+def largest_subgroups(
+    group: Group, cosines: Functions, limit: float
+) -> Int[np.ndarray, "draw function"]:
+    """The largest subgroup with under `limit` of each function's variance inside its cosets.
+
+    Draws are those of `inside_cosets`, and the numbers index `group.lattice.subgroups`.
+    """
+    orders = np.array([h.order for h in group.lattice.subgroups])[:, None]
+    # Orders are whole and a share is below 1, so it only breaks ties.
+    draws = (
+        np.where(inside < limit, orders - inside, 0).argmax(0)
+        for inside in inside_cosets(group, cosines)
+    )
+    if all(c.normal for c in group.lattice.classes):  # then turns change nothing
+        return np.tile(next(draws), (DRAWS + 1, 1))
+    return np.array([*draws])
+
+
+def class_numbers(group: Group) -> Int[np.ndarray, " subgroup"]:
+    """Each subgroup's place in `group.lattice.classes`."""
+    return np.array([h.class_index for h in group.lattice.subgroups])
+
+
 def p_values(scores: Float[np.ndarray, "draw ..."]) -> Float[np.ndarray, "..."]:
     """The share of all draws that score as high as the first, which is the observed one."""
     return (scores >= scores[0] - TIE).mean(0)
@@ -72,9 +96,10 @@ def p_values(scores: Float[np.ndarray, "draw ..."]) -> Float[np.ndarray, "..."]:
 def beyond_chance(counts: Float[np.ndarray, "draw cell"]) -> Bool[np.ndarray, " cell"]:
     """Which counts of the first draw exceed those of the turned copies, allowing for their number.
 
-    A cell's excess must beat the largest excess of any cell in 95% of the draws. Square roots
-    give small and large counts about the same noise.
+    A cell's excess must beat the largest excess of any cell in 95% of the draws. Excesses are
+    of square roots, in units of the cell's own spread plus that of a Poisson count's root.
     """
-    excess = np.sqrt(counts) - np.sqrt(counts).mean(0)
+    roots = np.sqrt(counts)
+    excess = (roots - roots.mean(0)) / (roots.std(0) + 0.5)
     largest = excess.max(1, keepdims=True, initial=0)
     return (largest >= excess[0] - TIE).mean(0) <= LEVEL

@@ -10,10 +10,22 @@ from lit_grok.groups import Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.forward import held_out, on_cpu, score, score_logits
+from lit_grok.instruments.pooling import SHARE, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result, because
 from lit_grok.models import Network
 from lit_grok.tasks.split import Split
+
+EDITS = {
+    "intact": "none",
+    "swap_embeddings": "swap the two embeddings",
+    "negate_left": "negate a's embedding",
+    "negate_right": "negate b's embedding",
+    "negate_both": "negate both",
+    "absolute_value": "|x| in place of ReLU",
+    "small_noise": "noise at 0.1 of each neuron's deviation",
+    "large_noise": "noise at each neuron's deviation",
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,13 @@ def interventions(
     )
 
 
-@instrument(name="interventions", needs=[needs.one_layer])
+@instrument(
+    name="interventions",
+    needs=[needs.one_layer],
+    titles={
+        name: Title(f"accuracy after this edit: {edit}", SHARE) for name, edit in EDITS.items()
+    },
+)
 def measure_interventions(c: Context) -> Interventions:
     """An MLP's held-out accuracy after each edit."""
     return interventions(c.group, c.weights, c.split)

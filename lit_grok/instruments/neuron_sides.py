@@ -1,13 +1,13 @@
 """The block and the subgroup of a neuron's input from one operand."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
-from lit_grok.groups import Group, Subgroup, TooManySubgroups, left_cosets, right_cosets
-from lit_grok.instruments.result import Result, because
+from lit_grok.groups import Group, TooManySubgroups
+from lit_grok.instruments.chance import Functions, autocorrelation, largest_subgroups
+from lit_grok.instruments.result import Result
 
 INSIDE_SHARE = 0.01
 CONSTANT = "the neuron's input from this operand is constant"
@@ -30,43 +30,33 @@ class Side(Result):
     kernel_only: bool | None
 
 
-def sides(group: Group, inputs: Float[np.ndarray, "element neuron"], operand: str) -> list[Side]:
-    """For centred inputs. Cosets are Hg where `operand` is "a", and gH where it is "b"."""
-    squares = (inputs**2).sum(0)
-    varying = np.flatnonzero(squares)
-    unit = inputs[:, varying] / np.sqrt(squares[varying])
-    shares = np.array([((block.basis.T @ unit) ** 2).sum(0) for block in group.blocks])
-    blocks = [group.blocks[i] for i in shares.argmax(0)]
-    found = [Side.lacking(CONSTANT)] * len(squares)
-    for j, block, share, cosets in zip(
-        varying, blocks, shares.max(0), _coset_fields(group, unit, operand), strict=True
-    ):
-        found[j] = Side(block.name, float(share), *cosets)
-    return found
+def sides(
+    group: Group, inputs: Functions, operand: str
+) -> tuple[list[Side], Int[np.ndarray, "draw neuron"] | None]:
+    """The side of each centred input, whose cosets are Hg if `operand` is "a", and else gH.
 
-
-def _coset_fields(
-    group: Group, unit: Float[np.ndarray, "element neuron"], operand: str
-) -> list[tuple[Any, ...]]:
+    The array has the number of each input's subgroup, then those of its turned copies, and −1 for
+    a constant input. It is None where there are too many subgroups.
+    """
+    energy = np.array([((block.basis.T @ inputs) ** 2).sum(0) for block in group.blocks])
+    varies = inputs.any(0)
     try:
-        lattice = group.lattice
+        cosines = autocorrelation(group, inputs if operand == "a" else inputs[group.inverse])
+        numbers = np.where(varies, largest_subgroups(group, cosines, INSIDE_SHARE), -1)
     except TooManySubgroups as error:
-        return [(because(str(error)),) * 4] * unit.shape[1]
-    inside = np.array([_inside(group, unit, h, operand) for h in lattice.subgroups])
-    orders = np.array([h.order for h in lattice.subgroups])
-    # Orders are whole and `inside` is below 1, so it only breaks ties.
-    best = np.where(inside < INSIDE_SHARE, orders[:, None] - inside, -np.inf).argmax(0)
-    fields = []
-    for j, number in enumerate(best.tolist()):
-        conjugates = lattice.classes[lattice.subgroups[number].class_index]
-        fields.append((conjugates.name, number, float(inside[number, j]), conjugates.normal))
-    return fields
+        numbers, refusal = None, str(error)
 
+    def side(j: int) -> Side:
+        if not varies[j]:
+            return Side.lacking(CONSTANT)
+        block = group.blocks[energy[:, j].argmax()].name
+        share = float(energy[:, j].max() / energy[:, j].sum())
+        if numbers is None:
+            return Side.lacking(refusal, block=block, share=share)
+        h = group.lattice.subgroups[number := int(numbers[0, j])]
+        inside = max(0.0, 1 - float(cosines[h.elements, j].mean()))
+        return Side(
+            block, share, group.lattice.classes[h.class_index].name, number, inside, h.normal
+        )
 
-def _inside(
-    group: Group, unit: Float[np.ndarray, "element neuron"], h: Subgroup, operand: str
-) -> Float[np.ndarray, " neuron"]:
-    """The sum of squares about each coset's own mean."""
-    labels = {"a": right_cosets, "b": left_cosets}[operand](group, h)
-    by_coset = unit[np.argsort(labels, kind="stable")].reshape(h.index, h.order, unit.shape[1])
-    return by_coset.var(1).sum(0) * h.order
+    return [*map(side, range(len(varies)))], numbers

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from lit_grok.groups import Group, SubgroupClass, TooManySubgroups
+import numpy as np
+from jaxtyping import Int
+
+from lit_grok.groups import Group, TooManySubgroups
 from lit_grok.instruments import needs
+from lit_grok.instruments.chance import beyond_chance, class_numbers
 from lit_grok.instruments.circuits import (
     Circuit,
     UnembeddingCorrelation,
@@ -45,6 +49,9 @@ class BlockCount:
 class SubgroupCount:
     """The neurons with both sides in one class of subgroups.
 
+    `chance` is the mean count when they are turned at random within their irreps. Only a class
+    that is not normal can be `beyond_chance`, at 5% over all such classes.
+
     Where it is normal they are `kernel_only`, and `kernel_only_count` is `count`; elsewhere 0.
     `spectrum` gives the blocks in which the indicator of one of its cosets lies.
     """
@@ -53,6 +60,8 @@ class SubgroupCount:
     name: str
     normal: bool
     count: int
+    chance: float
+    beyond_chance: bool
     kernel_only: bool
     kernel_only_count: int
     spectrum: dict[str, float]
@@ -63,6 +72,7 @@ class Neurons(Result):
     """The counts hold no empty rows. With `unassigned`, those of `by_subgroup` add up to `live`.
 
     A dead neuron has no block and no subgroup: it is listed in `dead`, and nowhere else.
+    `on_cosets` sums the classes that are not normal. Each chance is the mean over turned copies.
     """
 
     total: int | None
@@ -71,12 +81,16 @@ class Neurons(Result):
     by_block: list[BlockCount] | None
     by_subgroup: list[SubgroupCount] | None
     unassigned: int | None
+    on_cosets: int | None
+    on_cosets_chance: float | None
     each: list[Neuron] | None
     circuits: list[Circuit] | None
+    circuits_chance: float | None
     unembedding: UnembeddingCorrelation | None
 
 
 def neurons(group: Group, weights: Network) -> Neurons:
+    """The census of a network's neurons."""
     if reason := needs.one_layer(weights):
         return Neurons.lacking(reason)
     if (inputs := neuron_inputs(group, weights)) is None:
@@ -85,7 +99,8 @@ def neurons(group: Group, weights: Network) -> Neurons:
 
 
 def census(group: Group, inputs: NeuronInputs, of_product: bool = True) -> Neurons:
-    left, right = sides(group, inputs.left, "a"), sides(group, inputs.right, "b")
+    """Sort the live neurons by block and by subgroup. Circuits need the task to be a·b."""
+    (left, h), (right, k) = sides(group, inputs.left, "a"), sides(group, inputs.right, "b")
     each = [Neuron(*found) for found in zip(inputs.indices.tolist(), left, right, strict=True)]
     known: dict[str, Any] = {
         "total": inputs.total,
@@ -95,18 +110,26 @@ def census(group: Group, inputs: NeuronInputs, of_product: bool = True) -> Neuro
         "each": each,
     }
     try:
-        by_subgroup = _by_subgroup(group, group.lattice.classes, each)
+        classes = group.lattice.classes
     except TooManySubgroups as error:
         return Neurons.lacking(str(error), **known)
+    assert h is not None and k is not None
+    counts = _class_counts(group, h, k)
+    on_cosets = counts[:, [not c.normal for c in classes]].sum(1)
     known |= {
-        "by_subgroup": by_subgroup,
-        "unassigned": len(each) - sum(r.count for r in by_subgroup),
+        "by_subgroup": _by_subgroup(group, counts),
+        "unassigned": len(each) - int(counts[0].sum()),
+        "on_cosets": int(on_cosets[0]),
+        "on_cosets_chance": float(on_cosets[1:].mean()),
     }
     if not of_product:
         return Neurons.lacking(needs.OTHER_TASK, **known)
     circuits = coset_circuits(group, inputs, left, right)
     return Neurons(
-        **known, circuits=circuits, unembedding=unembedding_correlation(inputs, circuits)
+        **known,
+        circuits=circuits,
+        circuits_chance=float(counts[1:, 1:].sum(1).mean()),
+        unembedding=unembedding_correlation(inputs, circuits),
     )
 
 
@@ -119,20 +142,40 @@ def _by_block(group: Group, each: Sequence[Neuron]) -> list[BlockCount]:
     return rows
 
 
-def _by_subgroup(
-    group: Group, classes: Sequence[SubgroupClass], each: Sequence[Neuron]
-) -> list[SubgroupCount]:
-    rows = []
-    for c in classes:
-        if members := [x for x in each if x.left.subgroup == x.right.subgroup == c.name]:
-            count, spectrum = len(members), block_spectrum(group, c.representative)
-            marked = count if c.normal else 0
-            rows.append(SubgroupCount(c.order, c.name, c.normal, count, c.normal, marked, spectrum))
-    return rows
+def _class_counts(
+    group: Group, h: Int[np.ndarray, "draw neuron"], k: Int[np.ndarray, "draw neuron"]
+) -> Int[np.ndarray, "draw class"]:
+    """How many neurons have both their subgroups in each class."""
+    of, count = class_numbers(group), len(group.lattice.classes)
+    alike = (of[h] == of[k]) & (h >= 0) & (k >= 0)
+    return np.array(
+        [np.bincount(x[own], minlength=count) for x, own in zip(of[h], alike, strict=True)]
+    )
+
+
+def _by_subgroup(group: Group, counts: Int[np.ndarray, "draw class"]) -> list[SubgroupCount]:
+    classes = group.lattice.classes
+    beyond = beyond_chance(counts * [not c.normal for c in classes])
+    return [
+        SubgroupCount(
+            order=c.order,
+            name=c.name,
+            normal=c.normal,
+            count=count,
+            chance=float(counts[1:, i].mean()),
+            beyond_chance=bool(beyond[i]),
+            kernel_only=c.normal,
+            kernel_only_count=count if c.normal else 0,
+            spectrum=block_spectrum(group, c.representative),
+        )
+        for i, c in enumerate(classes)
+        if (count := int(counts[0, i]))
+    ]
 
 
 def _tags(c: Context, found: Neurons) -> Tags:
-    tags: Tags = {"neurons/live": found.live, "neurons/unassigned": found.unassigned}
+    names = "live", "unassigned", "on_cosets", "on_cosets_chance"
+    tags: Tags = {f"neurons/{name}": getattr(found, name) for name in names}
     if found.by_subgroup is None:
         return tags | {"neurons/kernel_only": None}
     # A class with no neuron counts 0, so that its curve has a point at every snapshot.
@@ -141,7 +184,9 @@ def _tags(c: Context, found: Neurons) -> Tags:
     return tags | {"neurons/kernel_only": sum(row.kernel_only_count for row in found.by_subgroup)}
 
 
-@instrument(name="neurons", needs=[needs.one_layer], tags=_tags, view=NeuronsView, place=40)
+@instrument(
+    name="neurons", version=2, needs=[needs.one_layer], tags=_tags, view=NeuronsView, place=40
+)
 def measure_neurons(c: Context) -> Neurons:
     """The block and the subgroup of each live neuron."""
     if c.neuron_inputs is None:
@@ -164,9 +209,10 @@ def neuron_blocks(c: Context) -> Tags:
 @instrument(needs=[needs.one_layer, needs.product], stored=False)
 def circuits(c: Context) -> Tags:
     """How many neurons are coset circuits, and how well their inputs cancel."""
-    found = measure_neurons(c).circuits
+    found, chance = measure_neurons(c).circuits, measure_neurons(c).circuits_chance
     mismatch = median(circuit.mismatch for circuit in found) if found else None
-    return {"count": None if found is None else len(found), "median_mismatch": mismatch}
+    count = None if found is None else len(found)
+    return {"count": count, "chance": chance, "median_mismatch": mismatch}
 
 
 @instrument(needs=[needs.one_layer, needs.product], stored=False)

@@ -4,26 +4,18 @@ from collections import Counter
 from statistics import median
 from typing import TYPE_CHECKING
 
-from lit_grok.instruments.interventions import measure_interventions
+from lit_grok.instruments.interventions import EDITS, measure_interventions
 from lit_grok.instruments.pooling import POSITIVE, SHARE, Breakdown, Measure, Pooled, Row, Title
 from lit_grok.instruments.result import Json, as_json
 from lit_grok.instruments.view import Lines, Table, View
+from lit_grok.wording import counted
 
 if TYPE_CHECKING:
     from lit_grok.instruments.neurons import Neurons, SubgroupCount  # noqa: F401
 
-MOST_NAMED = 4  # subgroups in a summary; twice as many blocks in full
+MOST_NAMED = 3  # subgroups in a summary
+MOST_BLOCKS = 8
 _OF_SINGLE_NEURONS = ("dead", "each", "circuits")
-_EDITS = {
-    "intact": "none",
-    "swap_embeddings": "swap the two embeddings",
-    "negate_left": "negate a's embedding",
-    "negate_right": "negate b's embedding",
-    "negate_both": "negate both",
-    "absolute_value": "|x| in place of ReLU",
-    "small_noise": "noise at 0.1 of each neuron's deviation",
-    "large_noise": "noise at each neuron's deviation",
-}
 
 
 class NeuronsView(View["Neurons"]):
@@ -34,19 +26,23 @@ class NeuronsView(View["Neurons"]):
         if census.by_subgroup is None:
             yield f"Which subgroups its neurons read is {self.show(census, 'by_subgroup')}."
             return
-        rows = sorted((row for row in census.by_subgroup if not row.normal), key=lambda r: -r.count)
+        live = f"Of its {counted(census.total or 0, 'neuron')}, {census.live} are live."
+        if not census.on_cosets:
+            yield live
+            return
+        rows = sorted((x for x in census.by_subgroup if x.beyond_chance), key=lambda x: -x.count)
         named = ", ".join(f"{row.count} on {row.name}" for row in rows[:MOST_NAMED])
         yield (
-            f"Of its {census.total} neurons {census.live} are live, and "
-            f"{sum(row.count for row in rows) or 'none'} of those read almost nothing but the "
-            f"cosets of a subgroup that is not normal{f': {named}' if rows else ''}."
+            f"{live} {census.on_cosets} read almost nothing but cosets ("
+            f"{census.on_cosets_chance:.0f} would by chance)"
+            + (f", such as {named}." if rows else "; no subgroup stands out.")
         )
 
     def details(self) -> Lines:
         census = self.found
         yield from self.summary()
         if census.by_block:
-            ranked = sorted(census.by_block, key=lambda row: -row.count)[: 2 * MOST_NAMED]
+            ranked = sorted(census.by_block, key=lambda row: -row.count)[:MOST_BLOCKS]
             named = ", ".join(f"{row.count} in {row.name} ({row.share:.2f})" for row in ranked)
             others = len(census.by_block) - len(ranked)
             more = f", and more in {others} others" if others else ""
@@ -69,7 +65,7 @@ class NeuronsView(View["Neurons"]):
             yield "Coset circuits survive negating both embeddings, but not negating only one."
             yield Table(
                 ["intervention", f"accuracy on {'all' if self.c.split is None else 'test'} pairs"],
-                [[label, self.show(edits, key)] for key, label in _EDITS.items()],
+                [[label, self.show(edits, key)] for key, label in EDITS.items()],
             )
 
     def _subgroups(self, counts: "list[SubgroupCount]") -> Lines:
@@ -77,10 +73,14 @@ class NeuronsView(View["Neurons"]):
         for row in sorted(counts, key=lambda row: -row.count):
             found = [c.mismatch for c in self.found.circuits or [] if c.subgroup == row.name]
             numbers = [self.show(row, key) for key in ("order", "normal", "count")]
+            numbers += [f"{row.chance:.1f}", self.show(row, "beyond_chance")]
             rows.append([row.name, *numbers, f"{median(found):.3f}" if found else "no circuit"])
-        yield Table(["subgroup", "order", "normal", "neurons", "mismatch"], rows)
+        header = ["subgroup", "order", "normal", "neurons", "by chance", "beyond chance"]
+        yield Table([*header, "mismatch"], rows)
         yield (
-            "A normal subgroup is kernel only: any sum over some blocks has one, so it is no "
+            "A neuron counts if under 1% of each input varies inside the cosets. Chance is the count "
+            "when the neurons are turned at random within their irreps. "
+            "Any sum over some blocks has a normal subgroup, so that is no "
             "evidence for cosets. Mismatch (median) is 0 where a neuron's two inputs cancel on one "
             "coset of a·b, as in a coset circuit, and about 1 where they are unrelated."
         )
@@ -98,15 +98,17 @@ class NeuronsView(View["Neurons"]):
         if not (total := census.live) or census.by_subgroup is None:
             return Pooled(live + edits)
 
-        def share(name: str, which: str, count: int, headline: bool = False) -> Measure:
+        def share(name: str, which: str, count: float, headline: bool = False) -> Measure:
             return Measure.of(
                 name, Title(f"share of neurons {which}", SHARE, headline), count / total
             )
 
         normal = sum(row.kernel_only_count for row in census.by_subgroup)
-        others = sum(row.count for row in census.by_subgroup) - normal
         shares = [
-            share("neurons_coset", "on a subgroup that is not normal", others),
+            share("neurons_coset", "on a subgroup that is not normal", census.on_cosets or 0),
+            share(
+                "neurons_coset_chance", "that would be so by chance", census.on_cosets_chance or 0
+            ),
             share("neurons_kernel_only", "on a normal subgroup (no sign of cosets)", normal),
             share("neurons_unassigned", "whose two inputs disagree", census.unassigned or 0),
         ]
@@ -117,6 +119,7 @@ class NeuronsView(View["Neurons"]):
             measures = [
                 Measure.of("count", Title("neurons", POSITIVE), row.count),
                 share("share", "that are live", row.count, headline=True),
+                share("chance_share", "by chance", row.chance),
                 share("kernel_only_share", "that are kernel only", row.kernel_only_count),
             ]
             rows.append(Row(row.name, {"order": row.order, "normal": row.normal}, measures))

@@ -81,14 +81,14 @@ def cosets_for(group: Group, subgroup: Subgroup, target: Target) -> Int[np.ndarr
 
 
 @dataclass(frozen=True)
-class Selection:
+class ProbedClasses:
     """`note` says why classes were left out, or why there are none, and is empty otherwise."""
 
     classes: list[SubgroupClass]
     note: str = ""
 
 
-def classes_to_probe(group: Group, normal_only: bool = False) -> Selection:
+def classes_to_probe(group: Group, normal_only: bool = False) -> ProbedClasses:
     """The classes of proper, non-trivial subgroups, by order.
 
     Past MAX_CLASSES, normal subgroups come first, and each order gives one class in turn.
@@ -96,11 +96,11 @@ def classes_to_probe(group: Group, normal_only: bool = False) -> Selection:
     try:
         proper = [c for c in group.lattice.classes if 1 < c.order < group.order]
     except TooManySubgroups as error:
-        return Selection([], str(error))
+        return ProbedClasses([], str(error))
     wanted = [c for c in proper if c.normal or not normal_only]
     if not wanted:
         kind = "normal subgroup" if proper else "subgroup"
-        return Selection([], f"{group.name} has no proper, non-trivial {kind}")
+        return ProbedClasses([], f"{group.name} has no proper, non-trivial {kind}")
     seen: Counter[tuple[bool, int]] = Counter()
     turn = {}
     for c in wanted:
@@ -108,4 +108,6 @@ def classes_to_probe(group: Group, normal_only: bool = False) -> Selection:
         turn[c] = (not c.normal, seen[c.normal, c.order])
     chosen = set(sorted(wanted, key=turn.__getitem__)[:MAX_CLASSES])
     note = f"{len(wanted) - len(chosen)} of {len(wanted)} classes of subgroups were left out"
-    return Selection([c for c in wanted if c in chosen], note if len(chosen) < len(wanted) else "")
+    return ProbedClasses(
+        [c for c in wanted if c in chosen], note if len(chosen) < len(wanted) else ""
+    )

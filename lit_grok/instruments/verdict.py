@@ -7,13 +7,24 @@ from lit_grok.errors import DamagedFile
 from lit_grok.events import SOLVED, SOLVED_LEAK_FREE
 from lit_grok.instruments.accounts import Accounts, accounts
 from lit_grok.instruments.context import Context
+from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Tags
-from lit_grok.runs.snapshot import Snapshot
+from lit_grok.instruments.view import Lines, Table, View
+from lit_grok.runs.folder import RunFolder
 
 EARLIER = 0.6  # of a snapshot's epoch: it is compared with the latest one from then or before
 STEADY = 0.05  # of the coset share
 LITTLE = 0.2  # a coset share that is not worth calling a part of the work
+MOST_NAMED = 8  # neurons
+TITLES = {
+    "accuracy": "accuracy of the intact network",
+    "irrep_accuracy": "accuracy with each neuron cut down to one irrep",
+    "coset_accuracy": "accuracy with only the aligned neurons, each made constant on its cosets",
+    "floor_accuracy": "accuracy without any neuron on which the accounts differ",
+    "coset_share": "share of the neurons' weight that is aligned with cosets",
+    "chance": "the most that is expected to be aligned by chance",
+}
 
 
 @dataclass(frozen=True)
@@ -30,27 +41,55 @@ class Verdict(Accounts):
     earlier_share: float | None
 
 
+class VerdictView(View[Verdict]):
+    def summary(self) -> Lines:
+        yield in_words(self.found)
+
+    def details(self) -> Lines:
+        found = self.found
+        yield in_words(found)
+        if found.accuracy is None:
+            return
+        yield Table(None, [[self.show(found, name), title] for name, title in TITLES.items()])
+        if not found.aligned or not found.subgroups:
+            return
+        yield Table(
+            ["subgroup", "share of the weight"],
+            [[name, f"{share:.3f}"] for name, share in found.subgroups.items()],
+        )
+        heaviest = ", ".join(map(str, found.aligned[:MOST_NAMED]))
+        yield f"The heaviest aligned neurons: {heaviest}. `--neuron {found.aligned[0]}` draws one."
+
+    def pooled(self) -> Pooled:
+        return Pooled(
+            [
+                Measure.of(f"verdict_{name}", Title(TITLES[name], SHARE), self.found.carried(name))
+                for name in ("irrep_accuracy", "coset_share", "coset_accuracy")
+            ]
+        )
+
+
 def _tags(c: Context, found: Verdict) -> Tags:
-    names = "accuracy", "irrep_accuracy", "coset_accuracy", "coset_share", "chance"
-    tags: Tags = {f"verdict/{name}": getattr(found, name) for name in names}
+    tags: Tags = {f"verdict/{name}": getattr(found, name) for name in TITLES}
     for account in ("irreps", "cosets"):
-        tags[f"verdict/{account}_hold"] = found.answer and int(found.answer in (account, "both"))
+        holds = int(found.answer in (account, "both"))
+        tags[f"verdict/{account}_hold"] = None if found.answer is None else holds
     return tags
 
 
-@instrument(needs=accounts.needs, tags=_tags, stored=False)
+@instrument(needs=accounts.needs, tags=_tags, view=VerdictView, place=0, stored=False)
 def verdict(c: Context) -> Verdict:
     """Whether the network multiplies with irreps, with cosets, with both or with neither."""
     found = accounts(c)
     known = {name: found.carried(name) for name in found.numbers()}
-    if c.store is None:
+    if c.run is None:
         return Verdict.lacking("the network is measured apart from its run", **known)
-    if not (grok := c.store.run.manifest().epoch_of("grok")):
+    if not (grok := c.grok_epoch):
         return Verdict.lacking("the run has no grok epoch", **known)
     known["grok_multiple"] = c.epoch / grok
     if found.coset_share is None:
         return Verdict.lacking(found.undefined["coset_share"], **known)
-    earlier = _earlier(c)
+    earlier = _earlier(c, c.run)
     if earlier is None or (share := accounts(earlier).coset_share) is None:
         reason = f"no snapshot from {EARLIER} of this epoch or earlier generalises"
         return Verdict.lacking(reason, **known, still_changing=True)
@@ -60,15 +99,14 @@ def verdict(c: Context) -> Verdict:
     )
 
 
-def _earlier(c: Context) -> Context | None:
+def _earlier(c: Context, run: RunFolder) -> Context | None:
     """The latest readable snapshot that generalises, from EARLIER times this epoch or before."""
-    assert c.store is not None
-    metrics, paths = c.store.run.metrics(), c.store.run.snapshot_paths()
+    metrics = run.metrics()
     good = (metrics["test_acc"] >= SOLVED) & (metrics["leak_free_acc"] >= SOLVED_LEAK_FREE)
-    epochs = paths.keys() & set(metrics["epoch"][good & (metrics["epoch"] <= EARLIER * c.epoch)])
-    for epoch in sorted(epochs, reverse=True):
+    due = set(metrics["epoch"][good & (metrics["epoch"] <= EARLIER * c.epoch)])
+    for epoch in sorted((e for e in run.snapshot_paths() if e in due), reverse=True):
         with suppress(DamagedFile):
-            return Context.of(Snapshot.load(paths[epoch]), store=c.store)
+            return c.at(epoch)
     return None
 
 

@@ -8,6 +8,7 @@ import torch
 
 from lit_grok.groups import left_cosets, load_group, right_cosets, subgroups
 from lit_grok.groups.group import Group
+from lit_grok.instruments.chance import turns
 from lit_grok.instruments.interventions import interventions
 from lit_grok.instruments.neuron_inputs import neuron_inputs
 from lit_grok.instruments.neuron_sides import sides
@@ -36,6 +37,31 @@ def test_planted_circuits_are_found_with_their_cosets_and_pairings(coset_network
         assert (paired == np.isin(group.table, circuit.coset)).all()
         assert circuit.double_coset_sizes == [6, 18]
         assert circuit.mismatch == pytest.approx(0, abs=1e-12)
+
+
+def test_planted_circuits_are_beyond_chance(coset_network):
+    census = neurons(*coset_network[:2])
+    # A turned neuron is often near one of the six mirrors, and seldom near one of the four axes.
+    assert census.on_cosets == 32 > census.circuits_chance >= census.on_cosets_chance
+    assert census.by_subgroup[0].beyond_chance and census.by_subgroup[0].chance < 1
+
+
+def test_neurons_that_point_anywhere_are_on_cosets_no_more_than_by_chance(random_neurons):
+    census = neurons(random_neurons.task.group, random_neurons)
+    assert census.on_cosets > 0  # the rule alone finds some
+    assert abs(census.on_cosets - census.on_cosets_chance) < 3 * census.on_cosets_chance**0.5
+    assert not any(row.beyond_chance for row in census.by_subgroup)
+
+
+def test_in_a_large_dihedral_group_any_neuron_in_one_irrep_is_on_cosets_by_chance(planted_mlp2):
+    group, rng = load_group("D20"), np.random.default_rng(0)
+    block = next(b for b in group.blocks if len(b.kernel) == 1)
+    mirror = next(h for h in group.lattice.subgroups if not h.normal)
+    on = block.project(right_cosets(group, mirror) == 0)
+    f = np.array([turn @ on for turn in turns(group)]).T
+    census = neurons(group, planted_mlp2(f, f[group.inverse], rng.normal(size=(99, 40)), group))
+    assert census.on_cosets == census.on_cosets_chance == 99
+    assert not any(row.beyond_chance for row in census.by_subgroup)
 
 
 def test_output_rows_correlate_within_a_coset_only(coset_network):
@@ -90,7 +116,7 @@ def test_a_subgroup_inside_the_main_blocks_kernel_counts_if_it_is_not_normal():
     c3 = next(h for h in S4.lattice.subgroups if h.order == 3)
     rest = np.random.default_rng(0).normal(size=8)[right_cosets(S4, c3)]
     rest -= rest.mean() + sign.project(rest) + plane.project(rest)
-    [side] = sides(S4, (1.2 * sign.basis[:, 0] + rest / np.linalg.norm(rest))[:, None], "a")
+    [side], _ = sides(S4, (1.2 * sign.basis[:, 0] + rest / np.linalg.norm(rest))[:, None], "a")
     assert (side.block, side.subgroup, side.kernel_only) == (sign.name, "C3", False)
 
 
@@ -115,7 +141,7 @@ def test_the_threshold_is_one_per_cent_of_the_variance(inside, found):
     signal, noise = STEPS[labels], np.random.default_rng(0).normal(size=24)
     noise -= (np.bincount(labels, noise) / 6)[labels]
     mixed = (1 - inside) ** 0.5 * signal / signal.std() + inside**0.5 * noise / noise.std()
-    [side] = sides(S4, mixed[:, None], "a")
+    [side], _ = sides(S4, mixed[:, None], "a")
     assert (side.subgroup == S3.name) == found
     assert not found or side.inside == pytest.approx(inside)
 
@@ -131,7 +157,7 @@ def test_of_subgroups_of_one_order_the_lower_variance_wins(best):
     for i, h in enumerate(halves):
         small = next(block for block in others if h.elements[1] in block.kernel)
         x += (0.005 if i == best else 0.004) ** 0.5 * small.basis[:, 0]
-    [side] = sides(group, x[:, None], "a")
+    [side], _ = sides(group, x[:, None], "a")
     assert group.lattice.subgroups[side.subgroup_number] is halves[best]
 
 

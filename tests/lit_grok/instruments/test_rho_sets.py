@@ -54,8 +54,9 @@ def test_planted_rho_sets_are_found(name, dim, indicator, order, shuffled_group,
     group = shuffled_group(name)
     sides, h = planted(group, dim, indicator, order, np.random.default_rng(0))
     found = measure(group, sides, planted_mlp2)
-    numbers = [x for x in found.numbers().values() if isinstance(x, float)]
-    assert numbers == pytest.approx([1] * 6, abs=1e-5)
+    names = "fitted_share", "left_r2", "right_r2", "output_r2", "shared_a", "agreement"
+    assert [getattr(found, x) for x in (*names, "in_orbits")] == pytest.approx([1] * 7, abs=1e-5)
+    assert found.orbits[0].beyond_chance and found.orbits[0].chance < 24
     assert min(min(fit.same_a, fit.same_b, fit.same_c) for fit in found.each) > 1 - 1e-5
     (orbit,) = found.orbits
     assert (orbit.size, orbit.stabiliser, orbit.b, orbit.c) == (
@@ -75,7 +76,7 @@ def test_neurons_with_their_own_a_do_not_share_one(
     found = measure(group, sides, planted_mlp2)
     (block,) = found.blocks
     assert found.left_r2 == pytest.approx(1, abs=1e-5)
-    assert block.chance <= block.shared_a < (1 + block.chance) / 2
+    assert found.shared_a == block.shared_a == pytest.approx(found.shared_a_chance, abs=0.15)
 
 
 @each_type
@@ -86,7 +87,9 @@ def test_noise_within_an_irrep_is_not_of_rank_one(
     block = next(b for b in group.blocks if (b.irrep_dim, b.indicator) == (dim, indicator))
     found = measure(group, block.basis @ rng.normal(size=(3, block.block_dim, 60)), planted_mlp2)
     assert found.fitted_share == 1
-    assert max(found.left_r2, found.right_r2, found.output_r2) < 0.9
+    assert [found.left_r2, found.right_r2] == pytest.approx([found.input_chance] * 2, abs=0.05)
+    assert found.output_r2 == pytest.approx(found.output_chance, abs=0.06)
+    assert found.input_chance < 0.9 and 0.3 < found.right_sign < 0.7
     assert np.mean([fit.same_a for fit in found.each]) < 0.7
     assert len(found.orbits) > 1
 
@@ -96,3 +99,27 @@ def test_an_untrained_network_has_none(shuffled_group, untrained):
     found = rho_sets(Context(group, untrained(group, "mlp"), None))
     assert (found.fitted_share, found.orbits) == (0, [])
     assert "no neuron has its input in one irrep" in found.undefined["left_r2"]
+
+
+def test_output_rows_that_are_shuffled_or_negated_are_not_explained(coset_network):
+    group, network, _ = coset_network
+
+    def with_output(rows):
+        return rho_sets(Context(group, network | {"W_U": rows}, None))
+
+    whole, negated = with_output(network["W_U"]), with_output(-network["W_U"])
+    assert (whole.output_r2, whole.right_sign, negated.right_sign) == (pytest.approx(1), 1, 0)
+    shuffled = with_output(network["W_U"][np.random.default_rng(0).permutation(32)])
+    assert (shuffled.left_r2, shuffled.orbits) == (whole.left_r2, whole.orbits)
+    assert shuffled.output_r2 < 0.25 and shuffled.output_chance == pytest.approx(1 / 9)
+
+
+def test_neurons_that_point_anywhere_have_no_orbit_beyond_chance(random_neurons):
+    found = rho_sets(Context(random_neurons.task.group, random_neurons, None))
+    assert [found.left_r2, found.output_r2, found.right_sign] == pytest.approx([1, 1, 1])
+    assert {"C2", "C3", "C5"} <= {orbit.stabiliser for orbit in found.orbits}
+    assert found.in_orbits == 0 and not any(orbit.beyond_chance for orbit in found.orbits)
+    # Of 800 vectors, a share has a deviation under 0.018.
+    assert all(x.b + x.c == pytest.approx(x.chance, abs=40) for x in found.orbits)
+    assert found.agreement == pytest.approx(found.agreement_chance, abs=0.05)
+    assert found.shared_a == pytest.approx(found.shared_a_chance, abs=0.05)

@@ -260,3 +260,13 @@ def test_near_a_mirror_is_chance_in_a_large_dihedral_group_and_on_one_is_not():
     exact, *others = alignments(group, f := np.c_[on, near], f[group.inverse])
     assert exact.aligned and exact.left.chance < 1e-3
     assert sum(x.aligned for x in others) <= 3
+
+
+def test_counts_are_beyond_chance_one_time_in_twenty_however_many_there_are():
+    rng, means = np.random.default_rng(0), np.geomspace(0.01, 100, 30)
+    found = [chance.beyond_chance(rng.poisson(means, (100, 30))).any() for _ in range(1000)]
+    low, high = stats.binom(1000, chance.LEVEL).interval(0.999)
+    assert low <= sum(found) <= high
+    counts = rng.poisson(means, (100, 30))
+    counts[0, 10] += 12
+    assert np.flatnonzero(chance.beyond_chance(counts)).tolist() == [10]

@@ -1,0 +1,56 @@
+"""The verdict through a real run, in which cosets form after the network has grokked."""
+
+import shutil
+
+import pytest
+from support.lab import analyze, curves
+
+from analysis import open_run
+from lit_grok.instruments.verdict import in_words
+from sweeps import train
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    keys = {"group": "A5", "model": "mlp2", "d_mlp": 128, "train_frac": 0.7, "lr": 1e-2}
+    return train(**keys, eval_every=20, out=tmp_path_factory.mktemp("a5"), progress=False)
+
+
+def at(run, multiple):
+    return next(e for e in run.epochs if e >= multiple * run.manifest.epoch_of("grok"))
+
+
+def test_cosets_form_between_the_grok_and_the_default_stop(run):
+    first, early, last = (run.measure("verdict", e) for e in (0, at(run, 1.25), None))
+    assert first.answer is None and first.coset_share <= first.chance
+    assert early.answer in ("irreps", "both") and last.answer == "both"
+    assert early.coset_share < last.coset_share - 0.1
+    assert (early.grok_multiple, last.grok_multiple) == pytest.approx((1.25, 4), abs=0.05)
+    assert early.still_changing and early.earlier_epoch is None
+    assert in_words(early).endswith("times the grok epoch, and still changing.")
+
+
+def test_it_is_steady_only_if_an_earlier_generalising_snapshot_agrees(run, tmp_path):
+    run = open_run(shutil.copytree(run.path, tmp_path / "copy"))
+    last, metrics = run.measure("verdict"), run.metrics.set_index("epoch")
+    due = [e for e in run.epochs if e <= 0.6 * run.epochs[-1] and metrics.test_acc[e] >= 0.99]
+    assert last.earlier_epoch == due[-1]
+    assert last.earlier_share == run.measure("verdict", due[-1]).coset_share
+
+    run.snapshot().save(run.folder.snapshot_path(due[-1]))
+    steady = run.measure("verdict")
+    assert steady.still_changing is False and "and steady" in in_words(steady)
+
+    for epoch in due[1:]:
+        run.folder.snapshot_path(epoch).write_bytes(b"damaged")
+    changing = run.measure("verdict")
+    assert changing.earlier_epoch == due[0] and changing.still_changing
+    assert f"still changing: the share was {changing.earlier_share:.0%}" in in_words(changing)
+
+
+def test_replay_puts_it_in_tensorboard(run):
+    assert analyze("replay", run.path, "--callback", "verdict") == 0
+    found = curves(run.folder.analysis_dir)
+    assert [epoch for epoch, _ in found["verdict/coset_share"]] == run.epochs
+    assert found["verdict/coset_share"][-1][1] == pytest.approx(run.measure("verdict").coset_share)
+    assert found["verdict/irreps_hold"][-1][1] == found["verdict/cosets_hold"][-1][1] == 1

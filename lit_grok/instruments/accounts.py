@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +17,10 @@ from lit_grok.instruments.chance import LEVEL
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.forward import Pairs, held_out, on_cpu, products, run
 from lit_grok.instruments.neuron_inputs import NeuronInputs, pre_activations
+from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, because
+from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.models import ACTIVATIONS
 
 HOLDS = 0.9  # of the intact accuracy, that an account must keep
@@ -28,6 +30,14 @@ NEURONS_AT_ONCE = 128
 EDITS = ("irrep_accuracy", "coset_accuracy", "floor_accuracy")
 
 ABELIAN = "the group is abelian, and there the two accounts agree"
+TITLES = {
+    "accuracy": "accuracy of the intact network",
+    "irrep_accuracy": "accuracy with each neuron cut down to one irrep",
+    "coset_accuracy": "accuracy with only the aligned neurons, each made constant on its cosets",
+    "floor_accuracy": "accuracy without any neuron on which the accounts differ",
+    "coset_share": "share of the neurons' weight that is aligned with cosets",
+    "chance": "the most that is expected to be aligned by chance",
+}
 
 Answer = Literal["irreps", "cosets", "both", "neither"]
 Basis = Float[Tensor, "element vector"]
@@ -55,6 +65,9 @@ class Accounts(Result):
     pairs: int | None
 
 
+Found = TypeVar("Found", bound=Accounts)
+
+
 @dataclass(frozen=True)
 class _Neuron:
     """A live neuron, with its main block. `cosets` is None unless it is aligned."""
@@ -65,7 +78,29 @@ class _Neuron:
     cosets: Alignment | None
 
 
-@instrument(needs=[needs.one_layer, needs.product])
+class AccountsView(View[Found]):
+    def summary(self) -> Lines:
+        yield Table(None, [[self.show(self.found, name), text] for name, text in TITLES.items()])
+
+    details = summary
+
+    def pooled(self) -> Pooled:
+        """The numbers of TITLES, under the name of the instrument that is shown."""
+        return Pooled(
+            [
+                Measure.of(
+                    f"{self.instrument.name}_{name}", Title(title, SHARE), self.found.carried(name)
+                )
+                for name, title in TITLES.items()
+            ]
+        )
+
+
+@instrument(
+    needs=[needs.one_layer, needs.product],
+    tags=lambda c, found: {f"accounts/{name}": getattr(found, name) for name in TITLES},
+    view=AccountsView,
+)
 def accounts(c: Context) -> Accounts:
     """The verdict's measurements, which depend on the network alone."""
     group, pairs = c.group, _scored_pairs(c)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,14 @@ from torch import Tensor
 from lit_grok.groups import SubgroupClass
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.readout import TARGETS, Readout, Target, classes_to_probe, cosets_for
+from lit_grok.instruments.readout import (
+    TARGET_NAMES,
+    TARGETS,
+    Readout,
+    Target,
+    classes_to_probe,
+    cosets_for,
+)
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import (
     NOT_FINITE,
@@ -22,6 +30,7 @@ from lit_grok.instruments.result import (
     numbers_in,
     silently,
 )
+from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.losses.cross_entropy import exact_cross_entropy
 from lit_grok.models._product import product
 
@@ -124,6 +133,37 @@ def _directions(
     return directions[values > ROUNDING * features.norm() / len(features) ** 0.5]
 
 
+def ablation_lines(view: View[Any], ablations: Sequence[CosetAblation]) -> Lines:
+    """A table of the ablations, under a paragraph that says how to read it."""
+    if not ablations:
+        return
+    yield (
+        "Coset ablation projects the span of the target's coset means out of what W_U reads. The "
+        "control does so for a shuffled partition. Errors are within the answer's coset or across. "
+        f"The intact loss is {view.show(ablations[0].intact, 'loss')}."
+    )
+    fields = {"loss": "loss", "within_error": "within", "across_error": "across"}
+    header = [f"{kind}\n{title}" for kind in ("", "control") for title in fields.values()]
+    yield Table(
+        ["subgroup", "target", *header],
+        [
+            [
+                x.subgroup,
+                TARGET_NAMES[x.target],
+                *(view.show(d, key) for d in (x.coset, x.control) for key in fields),
+            ]
+            for x in ablations
+        ],
+    )
+
+
+class CosetAblationView(View[list[CosetAblation]]):
+    def summary(self) -> Lines:
+        return ablation_lines(self, self.found)
+
+    details = summary
+
+
 def _tags(c: Context, ablations: list[CosetAblation]) -> Tags:
     tags: Tags = {}
     for found in ablations:
@@ -131,7 +171,9 @@ def _tags(c: Context, ablations: list[CosetAblation]) -> Tags:
     return tags or {"coset_ablation": None}
 
 
-@instrument(name="coset_ablation", needs=[needs.built_in, needs.product], tags=_tags)
+@instrument(
+    name="coset_ablation", needs=[needs.built_in, needs.product], tags=_tags, view=CosetAblationView
+)
 def measure_coset_ablation(
     c: Context, normal_only: bool = False, targets: Sequence[Target] = ("ab",)
 ) -> list[CosetAblation]:

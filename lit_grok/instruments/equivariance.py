@@ -72,7 +72,19 @@ def _spread(values: Float[np.ndarray, "a b"], scale: float) -> Spread:
     return Spread(mean, deviation, deviation / abs(mean))
 
 
-@instrument(name="equivariance", needs=[needs.product])
+@instrument(
+    name="equivariance",
+    needs=[needs.product],
+    titles={
+        f"{name}/{key}": f"{text} of the right answer's {name}{note}"
+        for name in ("logit", "margin")
+        for key, text, note in (
+            ("mean", "mean", ""),
+            ("deviation", "deviation", ""),
+            ("variation", "deviation over mean", " (0 if all pairs are treated alike)"),
+        )
+    },
+)
 def measure_equivariance(c: Context) -> Equivariance:
     """How far the right answer's logit, and its margin, vary over the pairs."""
     return equivariance_of_logits(c.group, c.logit_rows())

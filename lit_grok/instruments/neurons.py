@@ -20,7 +20,7 @@ from lit_grok.instruments.circuits import (
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.neuron_inputs import NeuronInputs, neuron_inputs
 from lit_grok.instruments.neuron_sides import Side, sides
-from lit_grok.instruments.neurons_view import NeuronsView
+from lit_grok.instruments.neurons_view import NeuronBlocksView, NeuronsView
 from lit_grok.instruments.probes import block_spectrum
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result, Tags
@@ -197,6 +197,7 @@ def measure_neurons(c: Context) -> Neurons:
 @instrument(
     needs=[needs.one_layer],
     tags=lambda c, counts: {f"neurons/block/{name}": n for name, n in counts.items()},
+    view=NeuronBlocksView,
     stored=False,
 )
 def neuron_blocks(c: Context) -> Tags:
@@ -206,7 +207,15 @@ def neuron_blocks(c: Context) -> Tags:
     return counts | {row.name: row.count for row in rows or []}
 
 
-@instrument(needs=[needs.one_layer, needs.product], stored=False)
+@instrument(
+    needs=[needs.one_layer, needs.product],
+    titles={
+        "count": "neurons whose two subgroups are conjugate and not trivial",
+        "chance": "such neurons by chance",
+        "median_mismatch": "their median mismatch: 0 if the inputs cancel, and 1 by chance",
+    },
+    stored=False,
+)
 def circuits(c: Context) -> Tags:
     """How many neurons are coset circuits, and how well their inputs cancel."""
     found, chance = measure_neurons(c).circuits, measure_neurons(c).circuits_chance

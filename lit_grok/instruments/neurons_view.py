@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lit_grok.instruments.interventions import EDITS, measure_interventions
 from lit_grok.instruments.pooling import POSITIVE, SHARE, Breakdown, Measure, Pooled, Row, Title
-from lit_grok.instruments.result import Json, as_json
+from lit_grok.instruments.result import Json, Tags, as_json
 from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.wording import counted
 
@@ -78,11 +78,11 @@ class NeuronsView(View["Neurons"]):
         header = ["subgroup", "order", "normal", "neurons", "by chance", "beyond chance"]
         yield Table([*header, "mismatch"], rows)
         yield (
-            "A neuron counts if under 1% of each input varies inside the cosets. Chance is the count "
-            "when the neurons are turned at random within their irreps. "
-            "Any sum over some blocks has a normal subgroup, so that is no "
-            "evidence for cosets. Mismatch (median) is 0 where a neuron's two inputs cancel on one "
-            "coset of a·b, as in a coset circuit, and about 1 where they are unrelated."
+            "A neuron counts if under 1% of each input varies inside the cosets. Chance is the "
+            "count when the neurons are turned at random within their irreps. Any sum over some "
+            "blocks has a normal subgroup, so that is no evidence for cosets. Mismatch (median) is "
+            "0 where a neuron's two inputs cancel on one coset of a·b, as in a coset circuit, and "
+            "about 1 where they are unrelated."
         )
 
     def json(self) -> Json:
@@ -131,3 +131,11 @@ class NeuronsView(View["Neurons"]):
         note = "A normal subgroup is no sign of cosets: any sum over some blocks has one."
         table = Breakdown("neurons_by_subgroup", "Neurons by subgroup", rows, note, absent=0)
         return Pooled(live + shares + edits, [table])
+
+
+class NeuronBlocksView(View[Tags]):
+    def summary(self) -> Lines:
+        rows = [[name, self.show(self.found, name)] for name, n in self.found.items() if n != 0]
+        yield Table(["block", "neurons"], rows)
+
+    details = summary

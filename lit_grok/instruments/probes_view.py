@@ -4,9 +4,13 @@ from functools import cached_property
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from lit_grok.instruments.coset_ablation import CosetAblation, measure_coset_ablation
+from lit_grok.instruments.coset_ablation import (
+    CosetAblation,
+    ablation_lines,
+    measure_coset_ablation,
+)
 from lit_grok.instruments.pooling import SHARE, Breakdown, Measure, Pooled, Row, Title
-from lit_grok.instruments.readout import TARGETS
+from lit_grok.instruments.readout import TARGET_NAMES, TARGETS
 from lit_grok.instruments.result import Json, Reason, as_json, because
 from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.wording import counted
@@ -14,7 +18,6 @@ from lit_grok.wording import counted
 if TYPE_CHECKING:
     from lit_grok.instruments.probes import Probe, Probes
 
-_TARGETS = {"ab": "a·b", "a": "a", "b": "b"}
 _SUFFIXES = {"used": "_used", "kept": ""}  # of a probe's fields
 # The report's measures, each with its field of a probe.
 _MEASURES = {
@@ -79,30 +82,20 @@ class ProbesView(View["Probes"]):
             columns[f"irrep_reference{suffix}"] = f"{role}\nirreps"
             columns[f"excess_over_irrep{suffix}"] = "excess"
             columns[f"irreps_span{suffix}"] = "span"
-        ordered = sorted(found.probes, key=lambda probe: [*_TARGETS].index(probe.target))
+        ordered = sorted(found.probes, key=lambda probe: [*TARGET_NAMES].index(probe.target))
         yield Table(
             ["subgroup", "cosets", "target", *columns.values()],
             [
-                [*_label(probe), _TARGETS[probe.target], *(self.show(probe, x) for x in columns)]
+                [
+                    *_label(probe),
+                    TARGET_NAMES[probe.target],
+                    *(self.show(probe, x) for x in columns),
+                ]
                 for probe in ordered
             ],
         )
-        if rows := [(probe, x) for probe, x in self._with_ablations() if probe.target == "ab"]:
-            yield (
-                "Coset ablation projects the span of the coset means of a·b out of what W_U reads. "
-                "The control does so for a shuffled partition. Errors are within the answer's "
-                f"coset or across. The intact loss is {self.show(rows[0][1].intact, 'loss')}."
-            )
-            fields = {"loss": "loss", "within_error": "within", "across_error": "across"}
-            header = [f"{kind}\n{title}" for kind in ("", "control") for title in fields.values()]
-            yield Table(
-                ["subgroup", "cosets", *header],
-                [
-                    _label(probe)
-                    + [self.show(d, key) for d in (x.coset, x.control) for key in fields]
-                    for probe, x in rows
-                ],
-            )
+        ablations = [x for _, x in self._with_ablations() if x.target == "ab"]
+        yield from ablation_lines(self, ablations)
 
     def json(self) -> Json:
         if self.instrument.arguments:

@@ -27,6 +27,7 @@ from lit_grok.threads import Answer, Item, side_by_side
 
 Target = Literal["a", "b", "ab"]
 TARGETS: tuple[Target, ...] = ("a", "b", "ab")
+TARGET_NAMES = {"ab": "a·b", "a": "a", "b": "b"}
 MAX_PAIRS = 2**15  # all of them, up to order 181
 WORTH_THREADS = 2**19  # features; with fewer, threads wait for the interpreter
 MAX_CLASSES = 100  # S6 has 54, and C2⁵ has 372

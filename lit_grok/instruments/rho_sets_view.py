@@ -7,7 +7,7 @@ from lit_grok.instruments.view import MOST_ROWS, Lines, Table, View
 from lit_grok.wording import counted
 
 if TYPE_CHECKING:
-    from lit_grok.instruments.rho_sets import RhoSets  # noqa: F401
+    from lit_grok.instruments.rho_sets import Orbit, RhoSets  # noqa: F401
 
 MOST_NAMED = 3  # stabilisers in a summary
 # Each field of the result with its title, and the field that has its chance level.
@@ -39,11 +39,10 @@ class RhoSetsView(View["RhoSets"]):
             return
         orbits = sorted((x for x in found.orbits if x.beyond_chance), key=lambda x: -x.b - x.c)
         names = ", ".join([*dict.fromkeys(x.stabiliser for x in orbits)][:MOST_NAMED])
-        which = f"orbits of {names} stand" if orbits else "no orbit stands"
         yield (
-            f"In the {counted(len(found.each), 'neuron')} with one irrep, the inputs explain "
-            f"{found.output_r2:.0%} of the output, as in a ρ-set ({found.output_chance:.0%} by "
-            f"chance); {which} out from chance."
+            f"In its {counted(len(found.each), 'neuron')} of one irrep, the inputs predict "
+            f"{found.output_r2:.0%} of the output ({found.output_chance:.0%} by chance), and their "
+            f"directions favour {names or 'no subgroup'} beyond chance."
         )
 
     def details(self) -> Lines:
@@ -76,11 +75,12 @@ class RhoSetsView(View["RhoSets"]):
         orbits = sorted(found.orbits, key=lambda x: -x.b - x.c)
         yield Table(
             ["block", "stabiliser", "size", "vectors", "by chance", "beyond chance"],
-            [
-                [x.block, x.stabiliser, str(x.size), str(x.b + x.c), f"{x.chance:.1f}"]
-                + ["yes" if x.beyond_chance else "no"]
-                for x in orbits[:MOST_ROWS]
-            ],
+            [*map(_orbit_row, orbits[:MOST_ROWS])],
         )
         if len(orbits) > MOST_ROWS:
             yield f"--json has all {len(orbits)} orbits."
+
+
+def _orbit_row(x: "Orbit") -> list[str]:
+    beyond = "yes" if x.beyond_chance else "no"
+    return [x.block, x.stabiliser, str(x.size), str(x.b + x.c), f"{x.chance:.1f}", beyond]

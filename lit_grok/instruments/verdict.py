@@ -5,26 +5,17 @@ from dataclasses import dataclass
 
 from lit_grok.errors import DamagedFile
 from lit_grok.events import SOLVED, SOLVED_LEAK_FREE
-from lit_grok.instruments.accounts import Accounts, accounts
+from lit_grok.instruments.accounts import TITLES, Accounts, AccountsView, accounts
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Tags
-from lit_grok.instruments.view import Lines, Table, View
+from lit_grok.instruments.view import Lines, Table
 from lit_grok.runs.folder import RunFolder
 
 EARLIER = 0.6  # of a snapshot's epoch: it is compared with the latest one from then or before
 STEADY = 0.05  # of the coset share
 LITTLE = 0.2  # a coset share that is not worth calling a part of the work
 MOST_NAMED = 8  # neurons
-TITLES = {
-    "accuracy": "accuracy of the intact network",
-    "irrep_accuracy": "accuracy with each neuron cut down to one irrep",
-    "coset_accuracy": "accuracy with only the aligned neurons, each made constant on its cosets",
-    "floor_accuracy": "accuracy without any neuron on which the accounts differ",
-    "coset_share": "share of the neurons' weight that is aligned with cosets",
-    "chance": "the most that is expected to be aligned by chance",
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ class Verdict(Accounts):
     earlier_share: float | None
 
 
-class VerdictView(View[Verdict]):
+class VerdictView(AccountsView[Verdict]):
     def summary(self) -> Lines:
         yield in_words(self.found)
 
@@ -50,7 +41,7 @@ class VerdictView(View[Verdict]):
         yield in_words(found)
         if found.accuracy is None:
             return
-        yield Table(None, [[self.show(found, name), title] for name, title in TITLES.items()])
+        yield from super().details()
         if not found.aligned or not found.subgroups:
             return
         yield Table(
@@ -59,14 +50,6 @@ class VerdictView(View[Verdict]):
         )
         heaviest = ", ".join(map(str, found.aligned[:MOST_NAMED]))
         yield f"The heaviest aligned neurons: {heaviest}. `--neuron {found.aligned[0]}` draws one."
-
-    def pooled(self) -> Pooled:
-        return Pooled(
-            [
-                Measure.of(f"verdict_{name}", Title(TITLES[name], SHARE), self.found.carried(name))
-                for name in ("irrep_accuracy", "coset_share", "coset_accuracy")
-            ]
-        )
 
 
 def _tags(c: Context, found: Verdict) -> Tags:
@@ -141,7 +124,7 @@ def _on_cosets(found: Verdict) -> str:
     elif found.answer == "cosets":
         claim = "It multiplies with cosets"
     elif share < LITTLE:
-        return f"It shows {'little' if share > found.chance else 'no'} sign of cosets: {evidence}."
+        return f"It shows little sign of cosets: {evidence}."
     elif found.still_changing and share > (found.earlier_share or 0.0):
         claim = "Cosets are forming"
     else:

@@ -31,13 +31,13 @@ Named = str | Instrument[Any]
 
 
 def open_run(path: str | Path, model: Models = ()) -> "Run":
-    """`model` is your own class, or FILE.py:Class, if the run trained one."""
+    """Open a run's folder. `model` is your own class, or FILE.py:Class, if it trained one."""
     name_models(model)
     return Run(run_folder(Path(path).expanduser().absolute()))
 
 
 class Run:
-    """It reads its folder afresh at each use, so it follows a run that is still training."""
+    """A stored run. It reads its folder at each use, so it follows one that is still training."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.path, self.name = folder, folder.path, folder.name
@@ -60,7 +60,7 @@ class Run:
 
     @property
     def epochs(self) -> list[int]:
-        """Of its snapshots, last.ckpt among them."""
+        """The epochs of the run's snapshots, last.ckpt among them."""
         last = self.folder.checkpoint_path
         return sorted(
             {*self.folder.snapshot_paths(), *([Snapshot.load(last).epoch] if last.exists() else [])}
@@ -88,7 +88,7 @@ class Run:
         )
 
     def trace(self, instrument: Named) -> pd.DataFrame:
-        """One row a snapshot, with `epoch` and a column for each tag. Undefined values are NaN."""
+        """An instrument's tags and `epoch`, one row a snapshot. Undefined values are NaN."""
         found, final = (
             find_instrument(instrument, Path.cwd()),
             Context.of(self.snapshot(), store=self._store),

@@ -22,13 +22,13 @@ _PARTS = {"measures": "blocks,fit,probes", "neurons": "neurons", "formation": "b
 
 
 def load_sweep(*paths: str | Path, model: Models = ()) -> "Sweep":
-    """`model` is your own class, or FILE.py:Class, or a list of them, if some runs trained one."""
+    """Open the runs under `paths`. `model` names your own classes, as in `open_run`."""
     name_models(model)
     return Sweep([Path(path).expanduser().absolute() for path in paths])
 
 
 class Sweep:
-    """In each DataFrame, `run` and the config keys tell the runs apart."""
+    """Several runs. In each DataFrame, `run` and the config keys tell them apart."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths, self.runs = [*paths], [*map(Run, find_runs(paths))]
@@ -45,11 +45,11 @@ class Sweep:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """One row a run and evaluation."""
+        """Every run's metrics.csv, one row a run and evaluation."""
         return self._joined(lambda run: run.metrics)
 
     def trace(self, instrument: Named) -> pd.DataFrame:
-        """One row a run and snapshot."""
+        """An instrument's tags, one row a run and snapshot."""
         return self._joined(lambda run: run.trace(instrument))
 
     def findings(self, only: str | None = None) -> Json:

@@ -54,7 +54,7 @@ def main_blocks(group: Group, left: Functions, right: Functions) -> list[Block]:
 
 
 def alignments(group: Group, left: Functions, right: Functions) -> list[Alignment | None]:
-    """For neurons with these centred inputs from a and b. None where every subgroup is normal.
+    """Test neurons by their centred inputs from a and b. Each is None if all subgroups are normal.
 
     Raises `TooManySubgroups` where the lattice is out of reach.
     """

@@ -45,7 +45,7 @@ class Correlation(Result):
 
 @dataclass(frozen=True)
 class UnembeddingCorrelation:
-    """Each set includes the one before it. `all` takes every live neuron, the others circuits."""
+    """Correlations within three nested sets: two of circuits, and `all` the live neurons."""
 
     same_coset: Correlation
     same_class: Correlation
@@ -55,7 +55,7 @@ class UnembeddingCorrelation:
 def coset_circuits(
     group: Group, inputs: NeuronInputs, left: Sequence[Side], right: Sequence[Side]
 ) -> list[Circuit]:
-    """One for each neuron whose two subgroups are conjugate and not trivial."""
+    """A circuit for each neuron whose two subgroups are conjugate and not trivial."""
     circuits = []
     for j, (a, b) in enumerate(zip(left, right, strict=True)):
         if a.subgroup_number is None or b.subgroup_number is None:
@@ -84,7 +84,7 @@ def coset_circuits(
 def unembedding_correlation(
     inputs: NeuronInputs, circuits: Sequence[Circuit]
 ) -> UnembeddingCorrelation:
-    """A neuron whose output row is constant has no correlation, and is left out."""
+    """Correlate the neurons' output rows, leaving out those that are constant."""
     rows = inputs.output.T
     varies = rows.var(1) > ROUNDING * (rows**2).mean(1)
     centred = rows[varies] - rows[varies].mean(1, keepdims=True)

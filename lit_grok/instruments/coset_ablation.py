@@ -70,7 +70,7 @@ def coset_ablations(
     seed: int = 0,
     track: Track = silently,
 ) -> list[CosetAblation]:
-    """One for each class's representative and each target."""
+    """Ablate the cosets of each class's representative, for each target."""
     jobs = [(c, target) for c in classes for target in targets]
     if not (readout.features.isfinite().all() and readout.unembed.isfinite().all()):
         lost = Damage.lacking(NOT_FINITE)

@@ -22,7 +22,7 @@ from lit_grok.models import Network
 
 @dataclass(frozen=True)
 class Spread(Result):
-    """Over all pairs. `variation` is deviation / |mean|, and 0 for an equivariant model."""
+    """One number over all pairs. `variation` is deviation / |mean|: 0 in an equivariant model."""
 
     mean: float | None
     deviation: float | None
@@ -44,7 +44,7 @@ def equivariance(group: Group, weights: Network) -> Equivariance:
 
 
 def equivariance_of_logits(group: Group, rows: Iterable[ArrayLike]) -> Equivariance:
-    """For any logits, given as L[a] for a = 0, 1, …."""
+    """The equivariance of any logits, given as L[a] for a = 0, 1, …."""
     if group.order == 1:
         return _undefined("the group has one element")
     b = np.arange(group.order)

@@ -96,12 +96,12 @@ def probe_accuracy(
     seed: int = 0,
     rows: Int[np.ndarray, " example"] | None = None,
 ) -> float:
-    """One probe. Several on the same features share a `Features`."""
+    """One probe's held-out accuracy. Several on the same features share a `Features`."""
     return Features(features, rows).probe(labels, seed)
 
 
 def stratified_split(labels: Int[np.ndarray, " example"], seed: int) -> np.ndarray:
-    """True for the examples to train on: 80% of each label's, rounded down."""
+    """A mask of the examples to train on: 80% of each label's, rounded down."""
     rng = np.random.default_rng(seed)
     training = np.zeros(len(labels), dtype=bool)
     by_label = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")

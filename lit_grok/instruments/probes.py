@@ -24,7 +24,7 @@ NULL_DRAWS = 5
 
 @dataclass(frozen=True)
 class Probe(Result):
-    """Held-out accuracies. `null` is the mean over shuffled labels, near 1 / `index`.
+    """One probe's held-out accuracies. `null` is the mean over shuffled labels, near 1 / `index`.
 
     `irrep_reference` reads the kept blocks at the target element itself. Where they span the coset
     indicators (`irreps_span`) it is a ceiling. Fields that end in `_used` take the used blocks.
@@ -117,7 +117,7 @@ def spans(group: Group, blocks: Sequence[Block], subgroup: Subgroup) -> bool:
 
 @dataclass(frozen=True)
 class Probes:
-    """`note` says why classes of subgroups were left out, or why there are none."""
+    """A network's probes. `note` says why subgroups were left out, or why there are none."""
 
     probes: list[Probe]
     note: str

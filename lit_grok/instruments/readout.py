@@ -35,7 +35,7 @@ MAX_CLASSES = 100  # S6 has 54, and C2⁵ has 372
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """`features @ unembed + bias` are the logits of `pairs`."""
+    """A network's last layer: `features @ unembed + bias` are the logits of `pairs`."""
 
     group: Group
     pairs: Pairs
@@ -45,7 +45,7 @@ class Readout:
 
     @classmethod
     def of(cls, group: Group, weights: Network, seed: int = 0) -> Self:
-        """On all pairs, or on a random MAX_PAIRS of them. Raises `Undefined` where it has none."""
+        """Read the last layer on at most MAX_PAIRS pairs. Raises `Undefined` if it cannot."""
         if reason := needs.product(weights):
             raise Undefined(reason)
         pairs = all_pairs(group)
@@ -65,7 +65,7 @@ class Readout:
     def each(
         self, work: Callable[[Item], Answer], items: Sequence[Item], track: Track, what: str
     ) -> list[Answer]:
-        """For work that passes over all the features."""
+        """Map `work`, which passes over all the features, on threads if they are many."""
         if self.features.numel() < WORTH_THREADS:
             return [work(item) for item in track(items, what)]
         return side_by_side(work, items, lambda some: track(some, what))
@@ -83,7 +83,7 @@ def cosets_for(group: Group, subgroup: Subgroup, target: Target) -> Int[np.ndarr
 
 @dataclass(frozen=True)
 class ProbedClasses:
-    """`note` says why classes were left out, or why there are none, and is empty otherwise."""
+    """Classes of subgroups. `note` says why some were left out or there are none, if so."""
 
     classes: list[SubgroupClass]
     note: str = ""

@@ -222,7 +222,7 @@ def test_progress_goes_to_standard_error(run, capsys, monkeypatch):
     ("where", "epoch", "only", "message"),
     [
         ("run", None, "probe", "did you mean `probes`"),
-        ("run", None, "", "choose from blocks"),
+        ("run", None, "", "choose from verdict"),
         ("run", 7, None, "no snapshot at epoch 7"),
         ("", None, None, "is a sweep; give one of its runs"),
         ("model.pt", None, None, "`import` makes one"),

@@ -22,13 +22,14 @@ from rich.progress import (
 
 from analysis.processes import CAN_FORK, in_workers
 from analysis.replaying.replay import replay
-from analysis.replaying.sweep_table import write_sweep_table
+from analysis.replaying.showing import show_findings
+from analysis.replaying.tables import write_sweep_table
 from analysis.user_models import require_model
 from callbacks.instruments import InstrumentCallback
 from callbacks.loading import Given, Watcher, load_watchers
 from lit_grok import allowance
 from lit_grok.command import describe, tell
-from lit_grok.errors import DamagedFile, InputError
+from lit_grok.errors import DamagedFile, InputError, RunError
 from lit_grok.runs.folder import RunFolder, find_runs
 from lit_grok.runs.provenance import provenance
 from lit_grok.threads import threads_at_most
@@ -38,7 +39,7 @@ WORKER_DIED = "it was not finished, because a worker process crashed or was kill
 
 @dataclass
 class Outcome:
-    """Of one callback on one run. `path` is None if it failed."""
+    """How one callback fared on one run. `path` is its table, or None if it failed."""
 
     label: str
     path: Path | None = None
@@ -63,7 +64,10 @@ def replay_runs(
     may_change: bool = True,
     workers: int = 1,
 ) -> int:
-    """A run or a callback that fails does not stop the others. Each sweep gets one table too."""
+    """Replay each callback over each run, show what was found, and return the exit status.
+
+    A run or a callback that fails does not stop the others. Each sweep gets one table too.
+    """
     written: dict[str, dict[RunFolder, Path]] = {watcher.label: {} for watcher in watchers}
     problems: set[str] = set()
 
@@ -95,6 +99,12 @@ def replay_runs(
     for sweep, label in product(sweeps, written):
         if own := {r: path for r, path in written[label].items() if r.path.parent == sweep}:
             print(write_sweep_table(sweep, label, own))
+    for watcher in watchers:
+        try:
+            show_findings(watcher, written[watcher.label])
+        except RunError as error:  # in a user's own view, or in a file that has changed meanwhile
+            problems.add(str(error))
+            tell(f"error: {error}")
     return int(bool(problems))
 
 
@@ -105,7 +115,7 @@ def _side_by_side(
     workers: int,
     hear: Callable[[RunFolder, Outcome], None],
 ) -> None:
-    """A run's callbacks share stored results, so they take turns. Runs are heard in order."""
+    """Replay runs in workers, in order. A run's callbacks share results, so they take turns."""
 
     def all_of(run: RunFolder) -> list[Outcome]:
         return [_attempt(run, watcher, may_change, lambda total: None) for watcher in watchers]

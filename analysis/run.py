@@ -37,15 +37,26 @@ def parser() -> argparse.ArgumentParser:
         help="an instrument or your own callback; repeatable (default: energy)",
     )
 
-    inspect = command("inspect", "every instrument on one snapshot", json=True)
+    inspect = command(
+        "inspect", "how one network computes: the verdict, and the evidence", json=True
+    )
     inspect.add_argument("run", metavar="RUN", type=Path)
     inspect.add_argument("--epoch", type=int, metavar="N", help="default: the last snapshot")
     inspect.add_argument(
         "--only",
         metavar="PART,...",
-        help="of blocks, fit, probes, neurons, or any instrument; in full",
+        help="only these instruments, such as verdict,blocks,fit; in full",
     )
     inspect.add_argument("--full", action="store_true", help="every table, and not a summary")
+    for unit, what in (("neuron", "this neuron's activation"), ("head", "where this head attends")):
+        inspect.add_argument(
+            f"--{unit}",
+            type=int,
+            action="append",
+            default=[],
+            metavar="N",
+            help=f"write a figure of {what}, over all pairs; from 0, repeatable",
+        )
 
     bring = command("import", "make a run folder from a model that was trained elsewhere")
     bring.add_argument(
@@ -123,7 +134,8 @@ def dispatch(args: argparse.Namespace) -> int:
     if args.command == "inspect":
         from analysis.inspecting.command import inspect_run
 
-        return inspect_run(args.run, args.epoch, args.only, args.json, args.full, args.instrument)
+        shown = args.only, args.json, args.full, args.instrument, args.neuron, args.head
+        return inspect_run(args.run, args.epoch, *shown)
     if args.command == "import":
         from analysis.importing import import_model
 

@@ -27,8 +27,10 @@ def inspect_run(
     as_json: bool,
     full: bool = False,
     instruments: Sequence[str] = (),
+    neurons: Sequence[int] = (),
+    heads: Sequence[int] = (),
 ) -> int:
-    """Returns the exit status: 1 if a damaged file made it take an earlier snapshot."""
+    """Run the command. Its exit status is 1 if a damaged file made it take an earlier snapshot."""
     (parts, _), folder = chosen_parts(only, instruments), run_folder(run)
     require_model(folder.manifest().config)  # a newer format is refused before any snapshot is read
     damaged: list[DamagedFile] = []
@@ -39,10 +41,17 @@ def inspect_run(
 
     snapshot = open_snapshot(folder, epoch, on_damage)
     inspection = Inspection(folder, snapshot, parts, track=ProgressLines())
+    has_text = not as_json and bool(only or full or instruments or not (neurons or heads))
+    drawn = [part for part in parts if has_text and part.has_figure]
     if as_json:
         print(json.dumps(inspection.json(), allow_nan=False))
-    else:
+    elif has_text:
         print_inspection(inspection, full or bool(only))
+    if drawn or neurons or heads:
+        from analysis.inspecting.figures import write_figures  # matplotlib is slow to import
+
+        for path in write_figures(inspection, drawn, neurons, heads):
+            (tell if as_json else print)(f"Wrote {path}")
     return 1 if damaged else 0
 
 

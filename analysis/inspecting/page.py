@@ -16,7 +16,7 @@ from lit_grok.instruments.ablation import measure_score
 from lit_grok.instruments.view import Table
 
 WIDTH = 100  # of a paragraph
-MARGIN = 14  # of the summary, in which the parts are named
+MARGIN = 18  # of the summary, in which the parts are named
 
 
 def print_inspection(inspection: Inspection, full: bool) -> None:
@@ -24,11 +24,16 @@ def print_inspection(inspection: Inspection, full: bool) -> None:
     console, s = Console(markup=False, highlight=False, emoji=False), inspection.snapshot
     console.width = max(console.width, 120)  # a narrow window must never cut a number short
 
+    was_blank = False
+
     def show(renderable: RenderableType) -> None:
+        nonlocal was_blank
         for line in console.render_lines(renderable, pad=False):
             text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
             text.rstrip()
-            console.print(text, soft_wrap=True)
+            if text or not was_blank:
+                console.print(text, soft_wrap=True)
+            was_blank = not text
 
     show(Text(f"{inspection.run.name}: {s.config.model} on {s.group.name}", style="bold"))
     show(_body([_scores(inspection)]))
@@ -49,7 +54,14 @@ def print_inspection(inspection: Inspection, full: bool) -> None:
     for reason, labels in lacking.items():
         show(_beside("undefined", [f"{', '.join(labels)}: {reason}."], first=False))
     show(
-        _body(["", _source(inspection) if full else "--full gives every table, --only NAME some."])
+        _body(
+            [
+                "",
+                _source(inspection)
+                if full
+                else "--full gives every table, and --only NAME those of one part.",
+            ]
+        )
     )
 
 
@@ -75,9 +87,9 @@ def _source(inspection: Inspection) -> str:
 
 def _beside(label: str, lines: Iterable[str | Table], first: bool) -> RenderableType:
     """The lines with their part's name in the margin. The first part stands apart."""
-    grid, margin = RichTable.grid(), max(MARGIN, len(label) + 2)
-    grid.add_column(width=margin, style="bold")
-    grid.add_row(Text(label), _body(lines, WIDTH - min(margin, 2 * MARGIN)))
+    grid = RichTable.grid()
+    grid.add_column(width=max(MARGIN, len(label) + 2))
+    grid.add_row(Text(label, style="bold"), _body(lines, WIDTH - MARGIN))
     return Padding(grid, (int(first), 0), expand=False)
 
 

@@ -18,6 +18,7 @@ from lit_grok.tasks.split import Split
 
 LEAST_PAIRS = 2**15
 MOST_PASSED = 2**24  # pairs, over all of a group's blocks
+GENERALISES = 0.5  # of held-out accuracy
 
 NO_BLOCK = "no block is in this set"
 NO_SPLIT = "the model's split into training and test pairs is unknown"
@@ -91,6 +92,11 @@ def measure_score(c: Context) -> dict[str, Score]:
     """The intact model's accuracy and cross-entropy, on all pairs and on the test pairs."""
     test = Score.lacking(NO_SPLIT) if c.split is None else score(c.group, c.weights, c.split.test)
     return {"all": score(c.group, c.weights, all_pairs(c.group)), "test": test}
+
+
+def generalises(c: Context) -> bool:
+    """Whether the model does well enough on held-out pairs for its used blocks to mean much."""
+    return (measure_score(c)["all" if c.split is None else "test"].accuracy or 0.0) >= GENERALISES
 
 
 @instrument(name="restricted", needs=[needs.embedding], uses_final=True)

@@ -5,7 +5,12 @@ from typing import Any
 
 from lit_grok.errors import Undefined
 from lit_grok.instruments import needs
-from lit_grok.instruments.ablation import measure_excluded, measure_restricted, pairs_to_ablate
+from lit_grok.instruments.ablation import (
+    generalises,
+    measure_excluded,
+    measure_restricted,
+    pairs_to_ablate,
+)
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.energy import measure_energy
 from lit_grok.instruments.fit import Fit, block_fit
@@ -72,27 +77,31 @@ class Blocks:
 class BlocksView(View[Blocks]):
     def summary(self) -> Lines:
         rows = self.found.blocks
-        used = sorted((row for row in rows if row.used), key=lambda row: -(row.energy or 0))
-        if any(row.used is None or row.energy is None for row in rows):
-            yield f"Which blocks it uses is {self.show(rows[0], 'energy' if used else 'used')}."
+        if lacking := [row for row in rows if row.used is None or row.energy is None]:
+            reason = lacking[0].undefined.get("energy") or lacking[0].undefined["used"]
+            yield f"Which blocks it uses is unknown, since {reason}."
             return
-        if not used:
-            yield "No block of irreps stands out, by its share of the embedding or by its effect."
+        used = sorted((row for row in rows if row.used), key=_energy, reverse=True)
+        if not (used and generalises(self.c)):
+            top = max(rows, key=lambda row: _energy(row) - row.baseline)
+            yield (
+                "It does not generalise, so no blocks of irreps can be said to carry it. The one "
+                f"that stands out most, {top.name}, is {_energy(top):.0%} of its embedding, "
+                f"against {top.baseline:.0%} of a random one."
+            )
             return
-        named = [
-            f"{row.name} ({row.energy:.0%} against {row.baseline:.0%})" for row in used[:MOST_NAMED]
-        ]
-        more = f", and {len(used) - len(named)} more" if len(used) > len(named) else ""
+        more = f" and {len(used) - MOST_NAMED} more" if len(used) > MOST_NAMED else ""
+        names = ", ".join(row.name for row in used[:MOST_NAMED]) + more
         yield (
-            f"It uses {len(used)} of the group's {counted(len(rows), 'block')} of irreps, and with "
-            f"only those in its embedding it scores "
-            f"{self.show(self.found.restricted_accuracy, 'used')}. Their shares of the embedding, "
-            f"against a random one's: {', '.join(named)}{more}."
+            f"It uses {len(used)} of the group's {counted(len(rows), 'block')} of irreps "
+            f"({names}). That part is {sum(map(_energy, used)):.0%} of its embedding, against "
+            f"{sum(row.baseline for row in used):.0%} of a random one, and alone it scores "
+            f"{self.show(self.found.restricted_accuracy, 'used')}."
         )
 
     def details(self) -> Lines:
         found, pairs = self.found, "all pairs" if self.c.split is None else "test pairs"
-        rows = sorted(found.blocks, key=lambda row: (not row.used, -(row.energy or 0)))
+        rows = sorted(found.blocks, key=lambda row: (not row.used, -_energy(row)))
         yield (
             "A block is an irrep, with its conjugate if it has one. Its energy is its share of the "
             "embedding, and the baseline is what random weights would give it. The ablation is the "
@@ -151,6 +160,11 @@ class BlocksView(View[Blocks]):
             }
             measures += [Measure.of(f"{name}_{role}", *both) for name, both in numbers.items()]
         return Pooled(measures)
+
+
+def _energy(row: BlockRow) -> float:
+    """The block's share of the embedding, or its mean share of the two."""
+    return ((row.energy or 0.0) + (getattr(row, "energy_right", row.energy) or 0.0)) / 2
 
 
 def _tags(c: Context, found: Blocks) -> Tags:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lit_grok.groups.invariants import common_kernel_order, invariants
 from lit_grok.instruments import needs
+from lit_grok.instruments.ablation import generalises
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.pooling import POSITIVE, Title
 from lit_grok.instruments.registry import instrument
@@ -27,7 +28,7 @@ class Faithfulness(Result):
 class FaithfulnessView(View[Faithfulness]):
     def summary(self) -> Lines:
         found = self.found
-        if found.kernel_order is None:
+        if found.kernel_order is None or not generalises(self.c):
             return
         if found.kernel_order > 1:
             yield (

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from lit_grok.instruments.ablation import generalises
 from lit_grok.instruments.equivariance import measure_equivariance
 from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.result import Json, Result, as_json, record
@@ -54,16 +55,16 @@ class FitView(View[dict[str, "Fit"]]):
         return BestFit(word, getattr(fit, word), getattr(fit, word) - fit.trace, chance)
 
     def summary(self) -> Lines:
-        blocks = "all" if self.found["used"].trace is None else "used"
+        blocks = "used" if self.found["used"].trace is not None and generalises(self.c) else "all"
         best = self.best(blocks)
         if best.word is None:
-            yield f"How well irreps explain its logits is {self.show(best, 'r2')}."
+            yield f"No irrep can be fitted to its logits, since {best.undefined['r2']}."
             return
         irreps = "the used irreps" if blocks == "used" else "all the irreps"
         chance = f"{best.chance:.1%}" if (best.chance or 0) >= 0.001 else "under 0.1%"
         yield (
-            f"The matrices of {irreps} at {SPELLED[best.word]} explain {best.r2:.0%} of the "
-            f"variance of its logits for the answers c, and their traces alone "
+            f"For an answer c, the matrices of {SPELLED[best.word]} in {irreps} explain "
+            f"{best.r2:.0%} of the variance of its logits, and their traces alone "
             f"{self.found[blocks].trace:.0%}. Chance gives {chance}."
         )
 

@@ -2,8 +2,11 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from matplotlib.image import imread
+from support.lab import ROOT, analyze, only_run
 
 from analysis.inspect_results import inspection, traces
 from analysis.inspecting import command as inspect_command
@@ -13,10 +16,10 @@ from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group, load_group, subgroups
-from lit_grok.instruments import context, roles
+from lit_grok.instruments import Context, context, instrument, registry, roles
 from lit_grok.instruments.energy import energy
-from lit_grok.instruments.fit import logit_fit
-from lit_grok.instruments.roles import Role, block_roles
+from lit_grok.instruments.fit import block_fit, logit_fit, measure_fit
+from lit_grok.instruments.roles import Role, block_roles, measure_ablation
 from lit_grok.models import build_model
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
@@ -24,6 +27,8 @@ from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, open_snapshot
 from lit_grok.runs.store import Store
 from lit_grok.tasks.task import Task
+
+MINE = ROOT / "tests/support/user_instruments.py"
 
 
 def make_run(path, group="S3", model="mlp", scale=1.0, label=None):
@@ -107,7 +112,7 @@ def test_the_json_has_the_public_keys_and_the_instruments_numbers(model, tmp_pat
         ("S3", torch.nan, "not finite"),
         ("S3", 1e18, "not finite"),
         ("C5", 1.0, "C5 has no proper, non-trivial subgroup"),
-        ("C1", 1.0, "No block"),
+        ("C1", 1.0, "no training pair"),
     ],
 )
 def test_undefined_measures_say_why(model, group, scale, said, tmp_path, inspect, capsys):
@@ -140,11 +145,26 @@ def test_the_text_has_every_section_and_shows_names_as_they_are(
     text = capsys.readouterr().out
     assert (len(text.splitlines()) > 30) == full
     assert text.startswith("[bold]run:smile:: mlp on [red]G")
-    for words in ("blocks", "its logits", "faithfulness", "neurons", "linear probe"):
+    for words in ("blocks", "variance", "neurons", "linear probe"):
         assert words in text
     share = inspection(run, open_snapshot(run))["blocks"][1]["energy"]
     assert format(share, ".3f" if full else ".0%") in text
+    assert ("It does not generalise" in text) != full
     assert ("kept" in text, "gap" in text) == (full, full)
+
+
+def test_the_summary_of_a_grokked_run_opens_with_the_verdict_and_fits_a_screen(
+    grokked_sweep, tmp_path, capsys
+):
+    run = only_run(shutil.copytree(grokked_sweep, tmp_path / "copy"))
+    assert analyze("inspect", run.path) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 30 and max(map(len, lines[1:])) <= 100
+    assert lines[3].startswith("verdict") and "It multiplies with irreps" in lines[3]
+    used = sum(block["used"] for block in inspection(run, open_snapshot(run), ["blocks"])["blocks"])
+    text = " ".join(" ".join(lines).split())
+    assert f"It uses {used} of the group's 15 blocks" in text and "tell all elements apart" in text
+    assert not {"kept", "gap", "undefined"} & set(text.split())
 
 
 def test_only_and_epoch_choose(run, inspect):
@@ -192,6 +212,115 @@ def test_a_stale_or_damaged_result_is_computed_again(change, run, inspect, monke
     fresh = [Role(block.name, 7.0, True, True) for block in s.group.blocks]
     monkeypatch.setattr(roles, "block_roles", lambda *_: fresh)
     assert inspect(run, only="blocks")["blocks"][0]["ablation_nats"] == 7
+
+
+def test_a_result_is_stale_when_an_instrument_that_it_used_has_changed(run, inspect, monkeypatch):
+    def stored_afresh_once_changed(name):
+        changed = replace(registry.built_in()[name], version=99)
+        with monkeypatch.context() as patch:
+            patch.setitem(registry.built_in(), name, changed)
+            patch.setattr(Store, "put", lambda *args: names.append(args[1]) or put(*args))
+            inspect(run, only="blocks,fit")
+        return {name.partition(".")[2] for name in names}
+
+    put, names = Store.put, []
+    inspect(run, only="blocks,fit")
+    assert stored_afresh_once_changed("neurons") == set()
+    # The second of these finds the used blocks in memory, and must still count them as used.
+    assert stored_afresh_once_changed("ablation") == {"restricted", "excluded"}
+
+
+def test_a_users_result_is_stale_when_another_of_theirs_that_it_used_has_changed(run):
+    @instrument()
+    def outer(c):
+        return registry._DECLARED["inner"](c)  # as a notebook's global would be
+
+    for answer in (1, 2):
+        instrument(name="inner", version=answer)(lambda c, answer=answer: answer)
+        assert outer(Context.of(open_snapshot(run), store=Store(run))) == answer
+
+
+def test_an_instrument_reaches_its_run_and_what_it_makes_of_that_is_not_stored(run):
+    @instrument()
+    def then(c):
+        return [c.grok_epoch, c.at(10).weights["W_E"].norm(), len(measure_ablation(c.at(10)))]
+
+    def measured():
+        return then(Context.of(open_snapshot(run), store=Store(run)))
+
+    assert measured() == [None, open_snapshot(run, 10).weights["W_E"].norm().item(), 3]
+    replace(open_snapshot(run, 0), epoch=10).save(run.snapshot_path(10))
+    assert measured()[1] == open_snapshot(run, 0).weights["W_E"].norm().item()
+
+
+def test_arguments_that_look_alike_are_measured_apart(run, inspect):
+    words = [f"{MINE}:word(w='a*b')", f"{MINE}:word(w='a/b')"]
+    for only, expected in ((words[:1], [1]), (words[1:], [2]), (words, [1, 2])):
+        found = inspect(run, only=",".join(only))
+        assert [x for key, x in found.items() if key.startswith("word-w=a_b")] == expected
+
+    @instrument()
+    def middle(c, x=None):
+        return x[len(x) // 2]
+
+    c = Context.of(open_snapshot(run), store=Store(run))
+    for value in (1, 2):  # their reprs, which leave out the middle, are the same
+        assert middle.using(x=value * (np.arange(5001) == 2500))(c) == value
+
+
+@pytest.mark.parametrize(("name", "taken"), [("probe", "probe_accuracy"), ("loss", "loss")])
+def test_a_users_number_never_takes_the_place_of_a_built_in_one(name, taken, run):
+    found = Inspection(run, open_snapshot(run), [f"{MINE}:{name}", "probes"], brief=True)
+    with pytest.raises(InputError, match=f"`{taken}`, and that name is taken"):
+        found.json(), found.pooled()
+
+
+def test_a_users_view_gives_its_sentence_and_its_figure(run, capsys):
+    assert analyze("inspect", run.path, "--instrument", f"{MINE}:row_lengths") == 0
+    text, longest = capsys.readouterr().out, open_snapshot(run).weights["W_E"].norm(dim=1).argmax()
+    assert f"Element {longest} has the [longest] row." in text
+    path = run.analysis_dir / "figures/epoch_0000020.row_lengths.png"
+    assert f"Wrote {path}" in text
+    assert (imread(path)[..., :3] == [1, 0, 0]).all(-1).mean() > 0.2
+
+
+def test_a_neuron_and_a_head_are_drawn_in_place_of_the_summary(tmp_path, capsys):
+    run = make_run(tmp_path / "run", model="transformer")
+    assert analyze("inspect", run.path, "--neuron", 3, "--head", 1, "--epoch", 10) == 0
+    paths = [run.analysis_dir / f"figures/epoch_0000010.{x}.png" for x in ("neuron_3", "head_1")]
+    assert capsys.readouterr().out.splitlines() == [f"Wrote {path}" for path in paths]
+    assert all(imread(path).std() > 0 for path in paths)
+    with pytest.raises(InputError, match="no neuron 12"):
+        analyze("inspect", run.path, "--neuron", 12)
+
+
+@pytest.mark.parametrize("word", ["abc", "bca", "cab"])
+def test_the_word_that_fits_best_leads_the_fit(word, run):
+    s = open_snapshot(run)
+    c, t, (a, b, z) = Context.of(s), s.group.table, np.indices((6, 6, 6))
+    z = s.group.inverse[z]
+    value = {"abc": t[t[a, b], z], "bca": t[t[b, z], a], "cab": t[t[z, a], b]}[word]
+    rho = s.group.irreps[-1].matrices
+    c.logits = torch.tensor((rho[:, 0, 0] - rho[:, 1, 1]).real[value])  # no part of it is a trace
+    view = measure_fit.view(c)
+    measures = {measure.name: measure for measure in view.pooled().measures}
+    assert view.json()["best_fit"]["all"]["word"] == word
+    assert measures["best_gap_all"].value == pytest.approx(1)
+    assert measures["gap_all"].value == pytest.approx(float(word == "abc"))
+    assert {name for name, x in measures.items() if x.headline} == {
+        "best_word_used",
+        "best_gap_used",
+    }
+
+
+def test_the_fits_chance_is_what_noise_scores(run):
+    s, generator, scores = open_snapshot(run), torch.Generator().manual_seed(0), []
+    for _ in range(400):
+        c = Context.of(s)
+        c.logits = torch.randn(6, 6, 6, generator=generator)
+        scores.append(block_fit(c).over(s.group.blocks).bca)
+    # Each is χ² with 5 degrees of freedom, so the mean has a deviation of 3%.
+    assert np.mean(scores) == pytest.approx(measure_fit.view(c).best("all").chance, rel=0.1)
 
 
 def test_a_run_that_cannot_be_written_to_is_still_inspected(run, capsys):

@@ -11,13 +11,10 @@ from matplotlib.figure import Figure
 from analysis.inspect_results import inspection
 from analysis.inspecting.command import run_folder
 from analysis.notebook.snapshot import DrawableSnapshot
-from analysis.report.findings import run_row
-from analysis.report.gallery import drawn, run_drawing
-from analysis.report.record import run_record
-from analysis.report.runs import Run as Reported
+from analysis.report import plot_run
 from analysis.user_models import Models, name_models, require_model
 from lit_grok.config import RunConfig
-from lit_grok.errors import DamagedFile, RunError
+from lit_grok.errors import DamagedFile
 from lit_grok.instruments import Context
 from lit_grok.instruments.registry import Instrument, find_instrument
 from lit_grok.instruments.result import Json, Tags
@@ -108,11 +105,7 @@ class Run:
     def plot(self) -> Figure:
         """The report's figure of this run: its learning, and its blocks' energy, cost and fit."""
         require_model(self.config)
-        run = Reported(self.folder, self.manifest, self.name, self.config.group)
-        record = run_record(run, ["blocks", "traces"])
-        if record["problems"] or not (drawing := run_drawing(run, run_row(run, record), record)):
-            raise RunError(f"{self.name}: {'; '.join(record['problems']) or record['note']}")
-        return drawn(drawing)
+        return plot_run(self.folder)
 
     @cached_property
     def _store(self) -> Store:

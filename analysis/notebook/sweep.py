@@ -7,18 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analysis.notebook.run import Named, Run
-from analysis.report.command import Report, make_report
-from analysis.report.gallery import drawn
+from analysis.report import findings_of, plot_sweep
 from analysis.run_labels import run_labels
 from analysis.user_models import Models, name_models
-from lit_grok.errors import InputError, unknown
 from lit_grok.instruments.result import Json
 from lit_grok.runs.folder import find_runs
 from lit_grok.runs.results import results_table
 from lit_grok.wording import counted
-
-# What each figure needs measured; the others need nothing.
-_PARTS = {"measures": "blocks,fit,probes", "neurons": "neurons", "formation": "blocks,traces"}
 
 
 def load_sweep(*paths: str | Path, model: Models = ()) -> "Sweep":
@@ -54,28 +49,15 @@ class Sweep:
 
     def findings(self, only: str | None = None) -> Json:
         """What `report --json` prints, with no page or figure written."""
-        return self._report(only).found
+        return findings_of(self.paths, only)
 
     def plot(self, name: str = "curves", setting: int = 0) -> Figure:
         """One of the report's figures. Settings are numbered in the report's order.
 
-        `name` is curves, grok, measures, neurons or formation; with many groups, ranking or
-        invariants; or a swept key, or two with a comma between them.
+        `name` is verdict, curves, grok, measures, neurons or formation; with many groups, ranking
+        or invariants; or a swept key, or two with a comma between them.
         """
-        report = self._report(_PARTS.get(name, "none"))
-        settings = report.found["settings"]
-        if not 0 <= setting < len(settings):
-            raise InputError(f"there is no setting {setting}; this sweep has {len(settings)}")
-        known = {**report.of_settings[settings[setting]["id"]], **report.of_swept}
-        for key in (name.replace(" ", ""), ",".join(name.replace(" ", "").split(",")[::-1])):
-            if key in known:
-                return drawn(known[key])
-        if name in _PARTS:
-            raise InputError(f"there is no figure of {name}: no grokked run has it defined")
-        raise InputError(unknown("figure", name, [*known, *_PARTS]))
-
-    def _report(self, only: str | None) -> Report:
-        return make_report(self.paths, only, workers=1)  # a class named here is in this process
+        return plot_sweep(self.paths, name, setting)
 
     def _joined(self, table: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
         parts = []

@@ -4,167 +4,219 @@ A larger group has more pairs to learn from, so orders are kept apart. Intervals
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from statistics import fmean, median
 
-from analysis.report.formation import RULES
-from analysis.report.ranking import MANY_GROUPS, correlations, difficulties
+from analysis.report.comparisons import Comparison
+from analysis.report.groups import GroupFindings, Records
+from analysis.report.ranking import MANY_GROUPS, Correlation, correlations, difficulties, ranked
+from analysis.report.record import RULES, Record
+from analysis.report.runs import ReportedRun
 from analysis.stats.correlation import ceiling
+from analysis.stats.estimate import Estimate, finite
 from analysis.stats.means import mean
 from lit_grok.groups.blocks import real_dim
-from lit_grok.instruments.result import Json
+from lit_grok.instruments.pooling import SHARE
 
-Runs = Mapping[str, Json]
 MOST_EXCEPTIONS = 8
-_ENDED = ("grokked", "near_threshold", "partial", "stuck")
 
 
-def by_order(groups: Sequence[Json], comparisons: Sequence[Json], runs: Runs) -> list[Json]:
-    """An entry for each order that has many groups."""
-    orders: dict[int, list[Json]] = {}
-    for group in groups:
-        orders.setdefault(group["order"], []).append(group)
+@dataclass(frozen=True)
+class Member:
+    """A group of the census. Its `median` grok epoch is None where that was not reached."""
+
+    group: str
+    mean_real_dim: float
+    median: float | None
+
+    @property
+    def difficulty(self) -> float:
+        return math.inf if self.median is None else self.median
+
+
+@dataclass(frozen=True)
+class Level:
+    """The groups of one mean real dimension: the typical one, the easiest and the hardest."""
+
+    mean_real_dim: float
+    groups: int
+    median: float | None
+    easiest: Member
+    hardest: Member
+
+
+@dataclass(frozen=True)
+class Apart:
+    """Two twins are `apart` if every seed of one grokked before every seed of the other.
+
+    `by_chance` is how many of the `pairs` would be if they were equally hard.
+    """
+
+    pairs: int
+    median_ratio: float | None
+    apart: int
+    by_chance: float
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Twins of equal and of unequal mean real dimension. Pairs share runs, so there is no test."""
+
+    equal: Apart
+    unequal: Apart
+    larger_is_slower: int
+    larger_is_sooner: int
+    exceptions: list[tuple[Member, Member]]
+
+
+@dataclass(frozen=True)
+class BlockShares:
+    """Shares of a group's grokked runs, as means over the groups."""
+
+    faithful: Estimate
+    cheapest: Estimate
+    larger_later: dict[str, dict[str, Estimate]]
+
+
+@dataclass(frozen=True)
+class Census:
+    order: int
+    groups: int
+    correlations: list[Correlation]
+    ceiling: Estimate
+    levels: list[Level]
+    twins: Twins
+    blocks: BlockShares
+
+
+def by_order(
+    groups: Sequence[GroupFindings],
+    comparisons: Sequence[Comparison],
+    runs: Mapping[str, Sequence[ReportedRun]],
+    records: Records,
+) -> list[Census]:
+    """A census of each order that has many groups. `runs` are by group."""
     found = []
-    for order, own in sorted(orders.items()):
+    for order in sorted({group.order for group in groups}):
+        own = [group for group in groups if group.order == order]
         known = difficulties(own)
-        if len(ranked := [g for g in own if g["group"] in known and g["invariants"]]) < MANY_GROUPS:
+        members = {
+            g.group: Member(g.group, g.invariants["mean_real_dim"], finite(known[g.group]))
+            for g in own
+            if g.invariants and g.group in known
+        }
+        if len(members) < MANY_GROUPS:
             continue
-        epochs = {g["group"]: _grok_epochs(g, runs) for g in ranked}
+        epochs = {name: _grok_epochs(runs[name]) for name in members}
         seeds = sorted(set.intersection(*map(set, epochs.values())))
+        grokked = [[records[r.id] for r in runs[g] if r.outcome == "grokked"] for g in members]
         found.append(
-            {
-                "order": order,
-                "groups": len(ranked),
-                "correlations": correlations(ranked, known),
-                "ceiling": asdict(ceiling([[e[s] for e in epochs.values()] for s in seeds])),
-                "levels": _levels(ranked, known),
-                "twins": _twins(comparisons, ranked, known, epochs),
-                "blocks": _blocks([[runs[r] for r in g["runs"]] for g in ranked]),
-            }
+            Census(
+                order=order,
+                groups=len(members),
+                correlations=correlations(ranked(own)),
+                ceiling=ceiling([[e[seed] for e in epochs.values()] for seed in seeds]),
+                levels=_levels([*members.values()]),
+                twins=_twins(comparisons, members, epochs),
+                blocks=block_shares(grokked),
+            )
         )
     return found
 
 
-def _grok_epochs(group: Json, runs: Runs) -> dict[int, float]:
-    ended = (runs[run] for run in group["runs"] if runs[run]["outcome"] in _ENDED)
-    return {run["seed"]: run["grok_epoch"] or math.inf for run in ended}
+def _grok_epochs(runs: Sequence[ReportedRun]) -> dict[int, float]:
+    """The grok epoch of each seed that has ended. It is infinite for one that did not grok."""
+    ended = (run for run in runs if run.outcome not in ("unfinished", "failed"))
+    return {run.seed: math.inf if run.grok_epoch is None else run.grok_epoch for run in ended}
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
-
-
-def _levels(groups: Sequence[Json], known: Mapping[str, float]) -> list[Json]:
-    """At each mean real dimension, the typical group, and the easiest and the hardest."""
-    levels: dict[float, list[str]] = {}
-    for group in sorted(groups, key=lambda group: known[group["group"]]):
-        levels.setdefault(group["invariants"]["mean_real_dim"], []).append(group["group"])
+def _levels(members: Sequence[Member]) -> list[Level]:
+    levels: dict[float, list[Member]] = {}
+    for member in sorted(members, key=lambda member: member.difficulty):
+        levels.setdefault(member.mean_real_dim, []).append(member)
     return [
-        {"mean_real_dim": level, "groups": len(names)}
-        | {"median": _finite(median(known[name] for name in names))}
-        | {
-            end: {"group": names[at], "median": _finite(known[names[at]])}
-            for end, at in (("easiest", 0), ("hardest", -1))
-        }
-        for level, names in sorted(levels.items())
+        Level(dim, len(own), finite(median(one.difficulty for one in own)), own[0], own[-1])
+        for dim, own in sorted(levels.items())
     ]
 
 
 def _twins(
-    comparisons: Sequence[Json],
-    groups: Sequence[Json],
-    known: Mapping[str, float],
+    comparisons: Sequence[Comparison],
+    members: Mapping[str, Member],
     epochs: Mapping[str, Mapping[int, float]],
-) -> Json:
-    """Two twins are `apart` if every seed of one grokked before every seed of the other.
+) -> Twins:
+    def is_sooner(first: Member, second: Member) -> bool:
+        return max(epochs[first.group].values()) < min(epochs[second.group].values())
 
-    `by_chance` is how many would be if they were equally hard. Pairs of one family share their
-    runs, so there are counts and no tests.
-    """
-    dims = {group["group"]: group["invariants"]["mean_real_dim"] for group in groups}
-    named = ((pair["first"], pair["second"]) for pair in comparisons)
-    pairs = [sorted(two, key=dims.__getitem__) for two in named if all(map(epochs.get, two))]
+    def count(pairs: Sequence[tuple[Member, Member]]) -> Apart:
+        pairs = [(a, b) for a, b in pairs if min(a.difficulty, b.difficulty) < math.inf]
+        ratios = [max(a.difficulty / b.difficulty, b.difficulty / a.difficulty) for a, b in pairs]
+        sizes = ([len(epochs[one.group]) for one in two] for two in pairs)
+        return Apart(
+            pairs=len(pairs),
+            median_ratio=finite(median(ratios)) if pairs else None,
+            apart=sum(is_sooner(a, b) or is_sooner(b, a) for a, b in pairs),
+            by_chance=sum(2 / math.comb(a + b, a) for a, b in sizes),
+        )
 
-    def is_sooner(first: str, second: str) -> bool:
-        return max(epochs[first].values()) < min(epochs[second].values())
-
-    def counts(some: Sequence[list[str]]) -> Json:
-        some = [two for two in some if min(known[name] for name in two) < math.inf]
-        ratios = [max(known[a] / known[b], known[b] / known[a]) for a, b in some]
-        sizes = ([len(epochs[name]) for name in two] for two in some)
-        return {
-            "pairs": len(some),
-            "median_ratio": _finite(median(ratios)) if some else None,
-            "apart": sum(is_sooner(a, b) or is_sooner(b, a) for a, b in some),
-            "by_chance": sum(2 / math.comb(a + b, a) for a, b in sizes),
-        }
-
-    equal = [[a, b] for a, b in pairs if dims[a] == dims[b]]
-    unequal = [[a, b] for a, b in pairs if dims[a] != dims[b]]
-    against = [[b, a] for a, b in unequal if is_sooner(b, a)]
-    against += [[a, b] for two in equal for a, b in (two, two[::-1]) if is_sooner(a, b)]
-    against.sort(key=lambda two: known[two[0]] / known[two[1]])
-    return {
-        "equal": counts(equal),
-        "unequal": counts(unequal),
-        "larger_is_slower": sum(known[b] > known[a] for a, b in unequal),
-        "larger_is_sooner": sum(known[b] < known[a] for a, b in unequal),
-        "exceptions": [
-            [{"group": g, "mean_real_dim": dims[g], "median": _finite(known[g])} for g in two]
-            for two in against[:MOST_EXCEPTIONS]
-        ],
-    }
+    named = ((pair.first, pair.second) for pair in comparisons)
+    pairs = [(members[a], members[b]) for a, b in named if epochs.get(a) and epochs.get(b)]
+    either_way = [*pairs, *((b, a) for a, b in pairs)]
+    unequal = [(a, b) for a, b in either_way if a.mean_real_dim < b.mean_real_dim]
+    against = [(a, b) for a, b in either_way if a.mean_real_dim >= b.mean_real_dim]
+    against = [(a, b) for a, b in against if is_sooner(a, b)]
+    against.sort(key=lambda two: two[0].difficulty / two[1].difficulty)
+    return Twins(
+        equal=count([(a, b) for a, b in pairs if a.mean_real_dim == b.mean_real_dim]),
+        unequal=count(unequal),
+        larger_is_slower=sum(b.difficulty > a.difficulty for a, b in unequal),
+        larger_is_sooner=sum(b.difficulty < a.difficulty for a, b in unequal),
+        exceptions=against[:MOST_EXCEPTIONS],
+    )
 
 
-def _blocks(groups: Sequence[Sequence[Json]]) -> Json:
-    """Shares of a group's grokked runs, as means over the groups."""
+def block_shares(groups: Sequence[Sequence[Record]]) -> BlockShares:
+    """Which blocks the grokked runs of these groups use, and in what order they formed."""
 
-    def over_groups(values: Sequence[Sequence[float | None]]) -> Json:
-        defined = ([value for value in own if value is not None] for own in values)
-        return asdict(replace(mean([fmean(own) for own in defined if own], (0, 1)), note=""))
+    def over_groups(value: Callable[[Record], float | None]) -> Estimate:
+        defined = ([x for x in map(value, own) if x is not None] for own in groups)
+        return replace(mean([fmean(own) for own in defined if own], SHARE), note="")
 
-    def equals(run: Json, **wanted: int) -> bool | None:
-        found = [run["measures"].get(f"faithfulness_{name}") for name in wanted]
-        return None if None in found else found == [*wanted.values()]
+    def later(rule: str) -> dict[str, Estimate]:
+        least = {"all": 1, "from_2": 2}
+        return {name: over_groups(partial(_later, rule, dim)) for name, dim in least.items()}
 
-    def has_choice(run: Json) -> bool:
-        """Whether its group has a block of more than the least faithful real dimension."""
-        dims = map(_real_dim, (run["inspection"] or {}).get("blocks") or [])
-        return max(dims, default=0) > (run["measures"].get("faithfulness_faithful_real_dim") or 0)
-
-    grokked = [[run for run in own if run["outcome"] == "grokked"] for own in groups]
-    values = {
-        "faithful": [[equals(r, kernel_order=1) for r in own] for own in grokked],
-        "cheapest": [
-            [equals(r, kernel_order=1, excess_real_dim=0) for r in filter(has_choice, own)]
-            for own in grokked
-        ],
-    }
-    return {name: over_groups(own) for name, own in values.items()} | {
-        "larger_later": {
-            rule: {
-                name: over_groups([[_later(r, rule, least) for r in own] for own in grokked])
-                for name, least in (("all", 1), ("from_2", 2))
-            }
-            for rule in RULES
-        }
-    }
+    return BlockShares(
+        over_groups(_is_faithful), over_groups(_is_cheapest), {rule: later(rule) for rule in RULES}
+    )
 
 
-def _real_dim(block: Json) -> int:
-    return real_dim(block["irrep_dim"], block["kind"])
+def _is_faithful(run: Record) -> bool | None:
+    kernel = run.values().get("faithfulness_kernel_order")
+    return None if kernel is None else kernel == 1
 
 
-def _later(run: Json, rule: str, least_irrep: int) -> float | None:
-    """Of its pairs of used blocks that differ in real dimension, the share in which the larger
-    rose later. A tie counts half.
+def _is_cheapest(run: Record) -> bool | None:
+    """Whether the used blocks are faithful at the least real dimension. None if none is larger."""
+    values = run.values()
+    least = values.get("faithfulness_faithful_real_dim")
+    if least is None or all(block.real_dim <= least for block in run.blocks):
+        return None
+    return _is_faithful(run) and values["faithfulness_excess_real_dim"] == 0
+
+
+def _later(rule: str, least_irrep: int, run: Record) -> float | None:
+    """The share of a run's pairs of used blocks in which the larger real dimension rose later.
+
+    Pairs of equal dimension are left out, and a tie in time counts half.
     """
     dated = sorted(
-        (_real_dim(block), block[rule]["epoch"])
-        for block in run["rises"] or []
-        if block[rule]["epoch"] is not None and block["irrep_dim"] >= least_irrep
+        (real_dim(block.irrep_dim, block.kind), epoch)
+        for block in run.rises or []
+        if (epoch := block.by(rule).epoch) is not None and block.irrep_dim >= least_irrep
     )
     wins = [(t < u) + (t == u) / 2 for (d, t), (e, u) in combinations(dated, 2) if d < e]
     return fmean(wins) if wins else None

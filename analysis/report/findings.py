@@ -1,148 +1,165 @@
-"""Every number of the report, as JSON: by setting, then by group and by pair of groups."""
+"""Every number of the report: by setting, then by group and by pair of groups."""
 
-import hashlib
-import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from analysis.answers import over_seeds
-from analysis.report.census import by_order
-from analysis.report.comparisons import compare
-from analysis.report.corrections import correct
-from analysis.report.formation import formation
-from analysis.report.least_data import least_data
-from analysis.report.measures import neurons_by_subgroup, probes_by_subgroup, seed_measures
-from analysis.report.ranking import MANY_GROUPS, correlations, difficulties, ranking
-from analysis.report.runs import OUTCOMES, Run, message
-from analysis.report.selection import Selection
-from analysis.report.summary import summary
-from analysis.report.swept import sortable, swept
-from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED
+from analysis.report.census import Census, by_order
+from analysis.report.comparisons import Comparison, compare
+from analysis.report.groups import GroupFindings, Records, group_findings, invariants_of
+from analysis.report.least_data import LeastData, least_data
+from analysis.report.ranking import MANY_GROUPS, Correlation, correlations, difficulties, ranked
+from analysis.report.rows import RunRow
+from analysis.report.runs import ReportedRun, observations
+from analysis.report.selection import FairSample
+from analysis.report.settings import Setting, Value, settings_of
+from analysis.report.swept import Swept, swept
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED, Estimate
 from analysis.stats.matched import RESAMPLES
-from analysis.stats.means import mean
-from analysis.stats.survival import kaplan_meier, median
-from lit_grok.config import FIRST_KEYS, RunConfig
+from analysis.stats.multiple import correct
+from analysis.stats.survival import median
 from lit_grok.groups import Group
-from lit_grok.groups.invariants import invariants
 from lit_grok.groups.twins import families, share_character_table
-from lit_grok.instruments.result import Json
 from lit_grok.runs.answers import Answer
 from lit_grok.runs.provenance import provenance
 
+Tables = Callable[[str], Group | None]  # from a group's label
+
+
+@dataclass
+class SettingFindings:
+    """`ranking` is None unless there are many groups. `figures` has their names, by kind."""
+
+    id: str
+    title: str
+    config: dict[str, Value]
+    arms: list[str]
+    runs: list[str]
+    provisional: bool
+    chosen_by_outcome: bool
+    median_grok_epoch: Estimate
+    groups: list[GroupFindings]
+    comparisons: list[Comparison]
+    ranking: list[str] | None = None
+    correlations: list[Correlation] = field(default_factory=list)
+    by_order: list[Census] = field(default_factory=list)
+    figures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a report was asked to cover, and what of that it had to leave out."""
+
+    sweeps: Sequence[str] = ()
+    measured: Sequence[str] = ()
+    not_measured: Sequence[str] = ()
+    compared_at: float = 1.0
+    problems: Sequence[str] = ()
+    repeats: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Scope):
+    """All of `report --json`. `titles` has each measure in words, and `headlines` come first."""
+
+    summary: list[str] = field(default_factory=list)
+    analysis_commit: str
+    training_commits: list[str]
+    level: float = LEVEL
+    min_seeds: int = MIN_SEEDS
+    bootstrap: dict[str, int]
+    titles: dict[str, str]
+    headlines: list[str]
+    answers: list[Answer]
+    searches: list[Any]  # as `over_seeds` words them
+    least_data: list[LeastData]
+    swept: list[Swept]
+    settings: list[SettingFindings]
+    runs: list[RunRow]
+
+    def as_json(self) -> Any:
+        return _adapter().dump_python(self, mode="json")
+
+
+@cache
+def _adapter() -> TypeAdapter[Findings]:
+    return TypeAdapter(Findings)
+
 
 def findings(
-    runs: Sequence[Run], records: Mapping[str, Json], answers: Sequence[Answer] = ()
-) -> Json:
-    """Imported runs are listed in `runs`, and belong to no setting."""
-    rows = {run.id: run_row(run, records[run.id]) for run in runs}
-    settings: dict[str, list[Run]] = {}
+    runs: Sequence[ReportedRun], records: Records, answers: Sequence[Answer], scope: Scope
+) -> Findings:
+    """Pool and compare the runs. The `summary` is left to be written."""
+    members: dict[str, list[ReportedRun]] = {}
     for run in runs:
-        if not run.imported:
-            settings.setdefault(_setting_id(run), []).append(run)
+        members.setdefault(run.label, []).append(run)
 
     @cache
-    def group(label: str) -> Group | None:
-        return next(filter(None, (run.group() for run in runs if run.label == label)), None)
+    def table(label: str) -> Group | None:
+        return next(filter(None, (run.group() for run in members[label])), None)
 
-    selection = Selection(answers)
-    found = [_setting(own, rows, group, selection.is_fair(own)) for own in settings.values()]
-    found.sort(key=lambda s: (-len(s["runs"]), *map(sortable, s["config"].values())))
-    _add_titles(found)
-    searches, least = over_seeds(answers), least_data(answers, group)
-    correct(found, least)
-    return {
-        "analysis_commit": provenance().revision,
-        "training_commits": sorted({run.manifest.training_revision for run in runs}),
-        "level": LEVEL,
-        "min_seeds": MIN_SEEDS,
-        "bootstrap": {"resamples": RESAMPLES, "seed": SEED},
-        "summary": summary(found, [*rows.values()], searches, least),
-        "answers": [answer.model_dump() for answer in answers],
-        "searches": searches,
-        "least_data": least,
-        "swept": swept([run for run in runs if not run.imported], selection),
-        "settings": found,
-        "runs": list(rows.values()),
-    }
-
-
-def _setting_id(run: Run) -> str:
-    """The same in every report, so that a figure keeps its file name."""
-    defaults = RunConfig.defaults()
-    own = {k: v for k, v in run.setting.items() if k in FIRST_KEYS or v != defaults.get(k)}
-    model = run.manifest.config.spec("model").name
-    return f"{model}-{hashlib.sha256(json.dumps(own).encode()).hexdigest()[:8]}"
+    settings, sample = settings_of(runs), FairSample(answers)
+    measures = {m.name: m for run in runs for m in records[run.id].measures}
+    found = Findings(
+        **vars(scope),
+        analysis_commit=provenance().revision,
+        training_commits=sorted({run.manifest.training_revision for run in runs}),
+        bootstrap={"resamples": RESAMPLES, "seed": SEED},
+        titles={name: measure.title for name, measure in measures.items()},
+        headlines=[name for name, measure in measures.items() if measure.headline],
+        answers=[*answers],
+        searches=over_seeds(answers),
+        least_data=least_data(answers, {r.manifest.table_hash: r.label for r in runs}, table),
+        swept=swept(settings, sample),
+        settings=[_setting(one, records, table, sample.is_fair(one.runs)) for one in settings],
+        runs=[RunRow.of(run, records[run.id]) for run in runs],
+    )
+    for family in _families(found):
+        correct(family)
+    return found
 
 
-def run_row(run: Run, record: Json) -> Json:
-    manifest, inspection = run.manifest, record["inspection"]
-    grok = manifest.epoch_of("grok")
-    return {
-        "id": run.id,
-        "group": run.label,
-        "setting": None if run.imported else _setting_id(run),
-        "seed": None if run.imported else manifest.config.seed,
-        **manifest.model_dump(include={"arm", "config_hash", "table_hash", "status"}),
-        **manifest.model_dump(include={"engine", "changed_by", "stopped_by"}),
-        "outcome": run.outcome,
-        "error": manifest.error and message(run.folder, manifest.error),
-        "budget": None if run.imported else manifest.config.budget,
-        **{
-            f"{name}_epoch": manifest.epoch_of(name)
-            for name in ("fit", "onset", "grok", "diverged")
-        },
-        "measured_at": inspection["epoch"] / grok
-        if grok and "epoch" in (inspection or {})
-        else None,
-        "last": manifest.last and json.loads(manifest.last.model_dump_json()),  # NaN becomes null
-        "peak_test_acc": manifest.peak_test_acc,
-        "measures": seed_measures(inspection) | record["numbers"] if inspection else {},
-        **{key: record[key] for key in ("note", "inspection", "rises", "fits_over_time")},
-    }
-
-
-def _setting(
-    runs: Sequence[Run],
-    rows: Mapping[str, Json],
-    group: Callable[[str], Group | None],
-    is_fair: bool,
-) -> Json:
-    groups: dict[str, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(run.label, []).append(run)
-    is_many, comparisons = len(groups) >= MANY_GROUPS, []
-    for (first, second), shared in _pairs(groups, group, is_many).items() if is_fair else ():
-        found = compare(groups[first], groups[second], rows)
-        comparisons.append({"same_character_table": shared} | found)
-    listed = [_group(members, rows) for members in groups.values()]
-    for row in listed if is_many else ():
-        if table := group(row["group"]):
-            row["invariants"] = asdict(invariants(table)) | {"order": table.order}
-    comparisons.sort(key=lambda comparison: not comparison["same_character_table"])
-    return {
-        "id": _setting_id(runs[0]),
-        "config": runs[0].setting,
-        "arms": sorted({run.manifest.arm for run in runs} - {""}),
-        "runs": [run.id for run in runs],
-        "provisional": any(run.manifest.outcome() == "unfinished" for run in runs),
-        "chosen_by_outcome": not is_fair,
-        "median_grok_epoch": asdict(median([run.observation for run in runs if run.observation])),
-        "groups": listed,
-        "ranking": ranking(listed) if is_many else None,
-        "correlations": correlations(listed, difficulties(listed)) if is_many and is_fair else [],
-        "by_order": by_order(listed, comparisons, rows) if is_many and is_fair else [],
-        "comparisons": comparisons,
-    }
+def _setting(setting: Setting, records: Records, table: Tables, is_fair: bool) -> SettingFindings:
+    runs, observed = setting.by_group(), observations(setting.runs)
+    groups = [group_findings(own, observed, records) for own in runs.values()]
+    overall = median([*observed.values()])
+    if len(groups) > 1:  # runs of unlike groups are no sample of one thing
+        overall = replace(overall, low=None, high=None, values=())
+    pairs = _pairs(runs, table) if is_fair else {}
+    comparisons = [compare(runs[a], runs[b], pairs[a, b], observed, records) for a, b in pairs]
+    found = SettingFindings(
+        id=setting.id,
+        title=setting.title,
+        config=setting.config,
+        arms=sorted(setting.arms),
+        runs=[run.id for run in setting.runs],
+        provisional=any(run.manifest.outcome() == "unfinished" for run in setting.runs),
+        chosen_by_outcome=not is_fair,
+        median_grok_epoch=overall,
+        groups=groups,
+        comparisons=sorted(comparisons, key=lambda pair: not pair.same_character_table),
+    )
+    if len(groups) >= MANY_GROUPS:
+        for group in groups:
+            group.invariants = invariants_of(own) if (own := table(group.group)) else None
+        found.ranking = [*difficulties(groups)]
+        if is_fair:
+            found.correlations = correlations(ranked(groups))
+            found.by_order = by_order(groups, comparisons, runs, records)
+    return found
 
 
 def _pairs(
-    groups: Mapping[str, Sequence[Run]], group: Callable[[str], Group | None], only_twins: bool
+    groups: Mapping[str, Sequence[ReportedRun]], table: Tables
 ) -> dict[tuple[str, str], bool | None]:
-    """The pairs to compare, and whether each shares a character table."""
-    if only_twins:
-        labels = {table: label for label in groups if (table := group(label))}
+    """The pairs to compare, and whether each shares a character table. Of many, only twins."""
+    if len(groups) >= MANY_GROUPS:
+        labels = {own: label for label in groups if (own := table(label))}
         return {
             (labels[a], labels[b]): True for f in families(labels) for a, b in combinations(f, 2)
         }
@@ -150,51 +167,29 @@ def _pairs(
     def shared(first: str, second: str) -> bool | None:
         if groups[first][0].manifest.order != groups[second][0].manifest.order:
             return False
-        a, b = group(first), group(second)
+        a, b = table(first), table(second)
         return share_character_table(a, b) if a and b else None
 
     return {pair: shared(*pair) for pair in combinations(groups, 2)}
 
 
-def _group(runs: Sequence[Run], rows: Mapping[str, Json]) -> Json:
-    outcomes = [run.outcome for run in runs]
-    observed = [run.observation for run in runs if run.observation]
-    grokked = [rows[run.id] for run in runs if run.outcome == "grokked"]
-    inspections = [row["inspection"] for row in grokked if row["inspection"]]
-    measures = [row["measures"] for row in grokked]
-    rises = [row["rises"] for row in grokked if row["rises"] is not None]
-    ended = [run for run in runs if run.outcome in ("near_threshold", "partial", "stuck")]
-    return {
-        "group": runs[0].label,
-        "table_hash": runs[0].manifest.table_hash,
-        "order": runs[0].manifest.order,
-        "invariants": None,
-        "measured_at": asdict(mean([row["measured_at"] for row in grokked if row["measured_at"]])),
-        "runs": [run.id for run in runs],
-        "outcomes": {name: outcomes.count(name) for name in OUTCOMES},
-        "never_fit": sum(run.manifest.epoch_of("fit") is None for run in ended),
-        "median_grok_epoch": asdict(median(observed)),
-        "mean_grok_epoch_of_grokked": asdict(
-            mean([row["grok_epoch"] for row in grokked], (0, float("inf")))
-        ),
-        "kaplan_meier": [asdict(step) for step in kaplan_meier(observed)],
-        "measures": {
-            name: asdict(mean([seed[name] for seed in measures if seed.get(name) is not None]))
-            for name in dict.fromkeys(name for seed in measures for name in seed)
-        },
-        "probes_by_subgroup": probes_by_subgroup(inspections),
-        "neurons_by_subgroup": neurons_by_subgroup(inspections),
-        "formation": formation(rises) if rises else None,
-    }
-
-
-def _add_titles(settings: Sequence[Json]) -> None:
-    """The model, and the keys that tell this report's settings apart."""
-    for setting in settings:
-        differing = [
-            f"{key} {value}"
-            for key, value in setting["config"].items()
-            if key == "changed_by"
-            or (key != "model" and any(s["config"].get(key, value) != value for s in settings))
-        ]
-        setting["title"] = ", ".join([setting["config"]["model"], *differing])
+def _families(found: Findings) -> Iterator[list[Estimate]]:
+    """The families of tests. Each is corrected for its own number of tests."""
+    pairs = [pair for setting in found.settings for pair in setting.comparisons]
+    epochs = [pair.grok for pair in pairs if pair.grok]
+    yield [grok.restricted_mean.ratio for grok in epochs]
+    yield [grok.log_rank for grok in epochs]
+    yield [grok.fisher.odds_ratio for grok in epochs]
+    yield [grok.fisher_all_seeds.odds_ratio for grok in epochs if grok.fisher_all_seeds]
+    yield [grok.sooner.first_share for grok in epochs]
+    # Six seeds give no p below 0.002, which could never stand out among a hundred measures.
+    measures = [item for pair in pairs for item in pair.measures.items()]
+    yield [row.difference for name, row in measures if name in found.headlines]
+    yield [row.difference for name, row in measures if name not in found.headlines]
+    groups = [group for setting in found.settings for group in setting.groups]
+    rules = [rule for group in groups for rule in (group.formation or {}).values()]
+    lateness = [row for rule in rules for row in rule.quaternionic_minus_real]
+    yield [test for row in lateness for test in (row.epoch, row.over_grok, row.later_share)]
+    censuses = [census for setting in found.settings for census in setting.by_order]
+    for tables in (found.settings, censuses, found.least_data):
+        yield [row.spearman for one in tables for row in one.correlations]

@@ -1,24 +1,24 @@
 """Keys under which the report's own work is stored. They change with the code that did it."""
 
 import hashlib
-import json
 from functools import cache
 from pathlib import Path
 
+from pydantic_core import to_json
+
 import callbacks.heatmap
-from lit_grok.instruments import VERSION
-from lit_grok.instruments.registry import built_in
+import lit_grok.instruments
 
 
 def fingerprint(*data: object) -> str:
-    """Of anything that JSON can hold."""
-    versions = [VERSION, {name: found.version for name, found in built_in().items()}]
-    return hashlib.sha256(json.dumps([_code(), versions, data]).encode()).hexdigest()[:20]
+    """A hash of the report's code, and of any numbers, texts, containers and dataclasses."""
+    return hashlib.sha256(_code() + to_json(data, fallback=ascii)).hexdigest()[:20]
 
 
 @cache
-def _code() -> str:
+def _code() -> bytes:
+    """Instruments count by their source, since they word their numbers and draw their figures."""
     here = Path(__file__).parent
-    files = [*here.rglob("*.py"), *here.with_name("stats").glob("*.py")]
-    files.append(Path(callbacks.heatmap.__file__))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+    folders = here, here.with_name("stats"), Path(lit_grok.instruments.__file__).parent
+    files = [Path(callbacks.heatmap.__file__), *(x for one in folders for x in one.rglob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).digest()

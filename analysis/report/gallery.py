@@ -3,9 +3,9 @@
 import hashlib
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,15 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
-from analysis.report.figures import across, learning, many, one_run, style, swept
+from analysis.inspecting.choice import Part
+from analysis.report.figures import across, learning, many, one_run, style, swept, verdict
+from analysis.report.findings import Findings, SettingFindings
 from analysis.report.fingerprint import fingerprint
+from analysis.report.groups import Records
 from analysis.report.pool import Pool
-from analysis.report.runs import Run
-from lit_grok.instruments.result import Json
+from analysis.report.record import Record
+from analysis.report.runs import ReportedRun
+from analysis.report.swept import Swept
 from lit_grok.runs.atomic import write_atomic
 
 FOLDER = "report_figures"
@@ -29,57 +33,61 @@ MOST_DRAWN_RUNS = 60
 
 @dataclass(frozen=True)
 class Drawing:
-    """`draw(*data)` makes the figure, and `data` alone decides what it shows."""
+    """`draw(*data)` makes the figure. What it shows depends only on `data` and on `also`."""
 
     name: str
     draw: Callable[..., Figure]
     data: tuple[object, ...]
+    also: object = None
 
-    @property
+    @cached_property
     def preview(self) -> str:
-        return f"{self.name}.{fingerprint(self.data)}.webp"
+        return f"{self.name}.{fingerprint(self.data, self.also)}.webp"
 
 
 def page_drawings(
-    found: Json,
-    runs: Sequence[Run],
-    records: Mapping[str, Json],
-    of_settings: Mapping[str, Mapping[str, Drawing]],
-    of_swept: Mapping[str, Drawing],
+    found: Findings,
+    runs: Sequence[ReportedRun],
+    records: Records,
+    parts: Sequence[Part],
+    models: Sequence[str],
 ) -> list[Drawing]:
-    """Those that the page shows. What `found` lists is given the names of its figures."""
-    drawings = [*of_swept.values()]
-    for entry, drawing in zip(found["swept"], drawings, strict=True):
-        entry["figure"] = drawing.name
-    for setting in found["settings"]:
-        own = of_settings[setting["id"]] if len(of_settings) <= MOST_DRAWN_SETTINGS else {}
-        setting["figures"] = {kind: drawing.name for kind, drawing in own.items()}
+    """The figures that the page shows. What `found` lists is given the names of its figures."""
+    drawings = [*map(swept_drawing, found.swept)]
+    for entry, drawing in zip(found.swept, drawings, strict=True):
+        entry.figure = drawing.name
+    for setting in found.settings if len(found.settings) <= MOST_DRAWN_SETTINGS else ():
+        own = setting_drawings(setting, found, records)
+        setting.figures = {kind: drawing.name for kind, drawing in own.items()}
         drawings += own.values()
-    for run, row in zip(runs, found["runs"], strict=True):
-        one = run_drawing(run, row, records[run.id]) if len(runs) <= MOST_DRAWN_RUNS else None
-        row["figure"] = one and one.name
-        drawings += [one] if one else []
+    for run, row in zip(runs, found.runs, strict=True) if len(runs) <= MOST_DRAWN_RUNS else ():
+        record = records[run.id]
+        if one := run_drawing(run, record):
+            row.figure = one.name
+            drawings.append(one)
+        for part in parts:
+            if record.point and part.label in record.figures:
+                name = row.figures[part.label] = f"{_run_figure_name(run)}-{_plain(part.label)}"
+                draw = partial(one_run.of_instrument, run, part.given, record.point.epoch, models)
+                drawings.append(Drawing(name, draw, (), (part.key, record)))
     return drawings
 
 
-def run_drawing(run: Run, row: Json, record: Json) -> Drawing | None:
-    if record["energy"] or record["fits_over_time"] or (record["inspection"] or {}).get("blocks"):
-        data = {**row}, record["energy"], record["curves"]
-        return Drawing(_run_figure_name(run), partial(one_run.draw, run), data)
+def run_drawing(run: ReportedRun, record: Record) -> Drawing | None:
+    if record.energy or record.fits_over_time or record.blocks:
+        draw = partial(one_run.draw, run)
+        return Drawing(_run_figure_name(run), draw, (record,), (run.label, run.manifest.events))
     return None
 
 
-def swept_drawings(entries: Sequence[Json]) -> dict[str, Drawing]:
-    return {
-        ",".join(keys): Drawing(f"along-{keys[0]}", swept.along, (keys[0], slices))
-        if len(keys) == 1
-        else Drawing(f"over-{'-'.join(keys)}", swept.over, (keys, slices))
-        for keys, slices in ((entry["keys"], entry["slices"]) for entry in entries)
-    }
+def swept_drawing(entry: Swept) -> Drawing:
+    if len(keys := entry.keys) == 1:
+        return Drawing(f"along-{keys[0]}", swept.along, (keys[0], entry.slices))
+    return Drawing(f"over-{'-'.join(keys)}", swept.over, (keys, entry.slices))
 
 
 def save_figures(folder: Path, plans: Sequence[Drawing], pool: Pool) -> dict[str, bytes]:
-    """Each figure's small picture by name. No PDF or PNG is ever removed."""
+    """Draw what is out of date, and return each small picture. No PDF or PNG is ever removed."""
     previews = {plan.name: folder / PREVIEWS / plan.preview for plan in plans}
     (folder / PREVIEWS).mkdir(parents=True, exist_ok=True)
     for path in (folder / PREVIEWS).glob("*.webp"):
@@ -95,42 +103,56 @@ def save_figures(folder: Path, plans: Sequence[Drawing], pool: Pool) -> dict[str
 
 
 def setting_drawings(
-    setting: Json, rows: Mapping[str, Json], records: Mapping[str, Json]
+    setting: SettingFindings, found: Findings, records: Records
 ) -> dict[str, Drawing]:
-    groups = setting["groups"]
-    names = [group["group"] for group in groups]
-    curves = [[c for run in g["runs"] if (c := records[run]["curves"])] for g in groups]
-    grokked = [[rows[r] for r in g["runs"] if rows[r]["outcome"] == "grokked"] for g in groups]
-    kinds: dict[str, tuple[bool, Callable[..., Figure], tuple[object, ...]]] = {
-        "grok": (any(g["kaplan_meier"] for g in groups), learning.kaplan_meier, (groups,)),
-        "curves": (any(curves), learning.curves, (names, curves)),
-        "measures": (bool(across.panels(groups)), across.measures, (groups, grokked)),
-        "neurons": (any(g["neurons_by_subgroup"] for g in groups), across.neurons, (groups,)),
-        "formation": (any(g["formation"] for g in groups), across.formation, (names, grokked)),
-    }
-    if (ranked := setting["ranking"]) is not None:
-        kinds = {
-            "ranking": (bool(ranked), many.ranking, (groups, ranked)),
-            "invariants": (
-                bool(setting["correlations"]),
-                many.invariants,
-                (groups, setting["correlations"]),
-            ),
-        }
-    return {
-        kind: Drawing(f"{setting['id']}-{kind}", draw, data)
-        for kind, (has_data, draw, data) in kinds.items()
-        if has_data
-    }
+    """The figures of one setting that have something to show, by kind."""
+    groups, drawings = setting.groups, {}
+
+    def add(kind: str, has_data: object, draw: Callable[..., Figure], *data: object) -> None:
+        if has_data:
+            drawings[kind] = Drawing(f"{setting.id}-{_plain(kind)}", draw, data)
+
+    own = {group.group: [records[run] for run in group.runs] for group in groups}
+    courses = {name: [r.verdict_over_time for r in runs] for name, runs in own.items()}
+    chance = max((g.verdict.chance or 0 for g in groups if g.verdict), default=0)
+    data = setting.title, courses, found.compared_at, chance
+    add("verdict", any(map(any, courses.values())), verdict.over_time, *data)
+    if setting.ranking is not None:
+        add("ranking", setting.ranking, many.ranking, groups, setting.ranking)
+        add("invariants", setting.correlations, many.invariants, groups, setting.correlations)
+        return drawings
+
+    curves = {name: [r.curves for r in runs if r.curves] for name, runs in own.items()}
+    add("grok", any(group.kaplan_meier for group in groups), learning.kaplan_meier, groups)
+    add("curves", any(curves.values()), learning.curves, curves)
+    rows = {row.id: row for row in found.runs if row.outcome == "grokked"}
+    grokked = {group.group: [rows[run] for run in group.runs if run in rows] for group in groups}
+    defined = {name for group in groups for name, mean in group.measures.items() if mean.n}
+    titles = {name: found.titles[name] for name in found.headlines if name in defined}
+    add("measures", titles, across.measures, titles, groups, grokked)
+    for name in dict.fromkeys(table.name for group in groups for table in group.tables):
+        tables = {g.group: t for g in groups for t in g.tables if t.name == name and t.bars}
+        add(figure_kind(name), tables, across.bars, tables)
+    add("formation", any(group.formation for group in groups), across.formation, grokked)
+    return drawings
 
 
-def _run_figure_name(run: Run) -> str:
-    """Letters, digits, `_` and `-` only, with a hash where two runs could come to one name."""
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", run.folder.name)[:80]
+def figure_kind(table: str) -> str:
+    """The kind of a table's figure, which for `neurons_by_subgroup` is `neurons`."""
+    return table.partition("_by_")[0]
+
+
+def _run_figure_name(run: ReportedRun) -> str:
+    """A name of letters, digits, `_` and `-`, with a hash that keeps two runs apart."""
+    readable = _plain(run.folder.name)
     identity = hashlib.sha256(ascii(run.id).encode()).hexdigest()
     mark = (identity if run.imported else run.identity)[:8]
     mark = re.sub(r"[^0-9a-f]", "0", mark)
     return f"run-{readable.removesuffix('_' + mark)}-{mark}"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:80]
 
 
 def drawn(drawing: Drawing) -> Figure:
@@ -139,7 +161,7 @@ def drawn(drawing: Drawing) -> Figure:
 
 
 def _save(folder: Path, plan: Drawing) -> None:
-    """The preview is written last, because it marks the figure as done."""
+    """Draw a figure and write it. The preview comes last, because it marks the figure as done."""
     pdf, png, webp = io.BytesIO(), io.BytesIO(), io.BytesIO()
     with style.applied():
         figure = plan.draw(*plan.data)

@@ -6,14 +6,20 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from analysis.report.gallery import FOLDER
+from analysis.report.comparisons import Comparison
+from analysis.report.findings import Findings
+from analysis.report.gallery import FOLDER, figure_kind
+from analysis.report.groups import GroupFindings
 from analysis.report.ranking import INVARIANTS
+from analysis.report.summary import p_value
 from analysis.report.traces import FIT_SNAPSHOTS
+from analysis.stats.estimate import TOO_FEW
 from lit_grok.config import FIRST_KEYS, RunConfig
-from lit_grok.instruments.result import Json
+from lit_grok.instruments.verdict import in_words
+from lit_grok.wording import counted
 
 
-def render_page(found: Json, previews: Mapping[str, bytes]) -> str:
+def render_page(found: Findings, previews: Mapping[str, bytes]) -> str:
     environment = Environment(
         loader=PackageLoader("analysis.report"),
         autoescape=True,
@@ -23,7 +29,11 @@ def render_page(found: Json, previews: Mapping[str, bytes]) -> str:
     )
     environment.filters |= {
         "number": number,
+        "counted": counted,
         "p": p_value,
+        "in_words": in_words,
+        "figure_kind": figure_kind,
+        "row": {run.id: run for run in found.runs}.__getitem__,
         "ranked": _ranked,
         "most_unequal": _most_unequal,
     }
@@ -34,33 +44,27 @@ def render_page(found: Json, previews: Mapping[str, bytes]) -> str:
         "defaults": RunConfig.defaults(),
         "first_keys": FIRST_KEYS,
         "fit_snapshots": FIT_SNAPSHOTS,
+        "too_few": TOO_FEW,
     }
-    return environment.get_template("report.html").render(found)
+    return environment.get_template("report.html").render(vars(found))
 
 
 def number(value: float | None, decimals: int | None = 3) -> str:
-    """With `decimals=None`, three significant digits: a ratio of 0.0004 is not 0.000."""
+    """A number as text. With `decimals=None` it has three significant digits, as 0.0004 needs."""
     if value is None:
         return "undefined"
     if decimals is None:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{round(value, decimals) + 0.0:,.{decimals}f}".replace("-", "−")
 
 
-def p_value(estimate: Json) -> str:
-    """Corrected for the number of tests in its family."""
-    if (p := estimate["p_corrected"] or estimate["p"]) is None:
-        return ""
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
-
-
-def _ranked(groups: Sequence[Json], ranking: Sequence[str]) -> list[Json]:
+def _ranked(groups: Sequence[GroupFindings], ranking: Sequence[str]) -> list[GroupFindings]:
     places = {name: place for place, name in enumerate(ranking)}
-    return sorted(groups, key=lambda group: places.get(group["group"], len(places)))
+    return sorted(groups, key=lambda group: places.get(group.group, len(places)))
 
 
-def _most_unequal(pairs: Sequence[Json]) -> list[Json]:
-    def distance(pair: Json) -> float:
-        return abs(math.log(pair["grok"]["restricted_mean"]["ratio"]["value"] or 1))
+def _most_unequal(pairs: Sequence[Comparison]) -> list[Comparison]:
+    def distance(pair: Comparison) -> float:
+        return abs(math.log(pair.grok.restricted_mean.ratio.value or 1)) if pair.grok else 0
 
     return sorted(pairs, key=distance, reverse=True)

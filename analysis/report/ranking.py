@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 
+from analysis.report.groups import GroupFindings
 from analysis.stats.correlation import lead, spearman
-from lit_grok.instruments.result import Json
+from analysis.stats.estimate import Estimate
 
 MANY_GROUPS = 9  # from here on groups are ranked, and only twins are compared in pairs
 INVARIANTS = {
@@ -20,39 +21,42 @@ INVARIANTS = {
     "order": "order",
 }
 
+Ranked = Sequence[tuple[Mapping[str, float], float]]  # each group's invariants and difficulty
 
-def difficulties(groups: Sequence[Json]) -> dict[str, float]:
-    """Each group's median grok epoch, which is infinite where that was not reached.
+
+@dataclass(frozen=True)
+class Correlation:
+    invariant: str
+    spearman: Estimate
+    behind_best: Estimate | None
+
+
+def difficulties(groups: Sequence[GroupFindings]) -> dict[str, float]:
+    """Each group's median grok epoch, easiest first. It is infinite where it was not reached.
 
     Such a group is left out if it was not followed as far as every other's median.
     """
-    medians = {group["group"]: group["median_grok_epoch"]["value"] for group in groups}
-    slowest = max((value for value in medians.values() if value is not None), default=0)
-    return {
-        group["group"]: math.inf if medians[group["group"]] is None else medians[group["group"]]
-        for group in groups
-        if medians[group["group"]] is not None
-        or (group["kaplan_meier"] and group["kaplan_meier"][-1]["epoch"] >= slowest)
-    }
+    slowest = max(group.median_grok_epoch.value or 0 for group in groups)
+    found = {}
+    for group in sorted(groups, key=lambda group: -group.outcomes["grokked"] / len(group.runs)):
+        if (median := group.median_grok_epoch.value) is not None:
+            found[group.group] = median
+        elif group.kaplan_meier and group.kaplan_meier[-1].epoch >= slowest:
+            found[group.group] = math.inf
+    return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
-def ranking(groups: Sequence[Json]) -> list[str]:
-    """Easiest first."""
+def ranked(groups: Sequence[GroupFindings]) -> Ranked:
+    """The groups whose invariants and difficulty are both known."""
     known = difficulties(groups)
-    return sorted(known, key=known.__getitem__)
+    return [(g.invariants, known[g.group]) for g in groups if g.invariants and g.group in known]
 
 
-def correlations(groups: Sequence[Json], known: Mapping[str, float]) -> list[Json]:
-    """With each group's `known` difficulty, strongest first. What does not vary is left out."""
-    ranked = [group for group in groups if group["group"] in known and group["invariants"]]
-    difficulty = [known[group["group"]] for group in ranked]
-    columns = {name: [group["invariants"][name] for group in ranked] for name in INVARIANTS}
+def correlations(groups: Ranked) -> list[Correlation]:
+    """Each invariant's correlation with difficulty, strongest first. Constants are left out."""
+    difficulty = [value for _, value in groups]
+    columns = {name: [own[name] for own, _ in groups] for name in INVARIANTS}
     found = {name: spearman(x, difficulty) for name, x in columns.items() if len(set(x)) > 1}
     names = sorted(found, key=lambda name: -abs(found[name].value or 0))
-    behind = {
-        name: asdict(lead(columns[names[0]], columns[name], difficulty)) for name in names[1:]
-    }
-    return [
-        {"invariant": name, "spearman": asdict(found[name]), "behind_best": behind.get(name)}
-        for name in names
-    ]
+    behind = {name: lead(columns[names[0]], columns[name], difficulty) for name in names[1:]}
+    return [Correlation(name, found[name], behind.get(name)) for name in names]

@@ -11,6 +11,7 @@ from typing import Any
 from analysis.stats.survival import Observation
 from lit_grok.command import describe
 from lit_grok.errors import DamagedFile
+from lit_grok.events import COMPARISON_POINTS
 from lit_grok.groups import Group
 from lit_grok.runs.folder import RunFolder, find_runs
 from lit_grok.runs.manifest import Manifest, keys
@@ -24,7 +25,7 @@ _FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=\[])(?:[A-Za-z]:)?(?:[/\\][^\s/\
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportedRun:
     """`id` is SWEEP/RUN. `label` names the run's table, and no other table in the report."""
 
     folder: RunFolder
@@ -53,7 +54,7 @@ class Run:
 
     @property
     def outcome(self) -> str:
-        """One of OUTCOMES, or `imported`. The grok event counts, whatever came after it."""
+        """The run's outcome: one of OUTCOMES, or `imported`. Grokking counts, whatever follows."""
         manifest = self.manifest
         if self.imported:
             return "imported"
@@ -69,16 +70,25 @@ class Run:
         return "stuck" if accuracy < STUCK else "partial"
 
     @property
-    def observation(self) -> Observation | None:
-        """None until the run has been evaluated after some training."""
-        manifest, grok = self.manifest, self.manifest.epoch_of("grok")
-        if manifest.last is None or manifest.last.epoch == 0:
-            return None
-        epoch = manifest.last.epoch if grok is None else grok
-        return Observation(epoch, grok is not None, manifest.config.budget)
+    def seed(self) -> int:
+        return self.manifest.config.seed
+
+    @property
+    def grok_epoch(self) -> int | None:
+        return self.manifest.epoch_of("grok")
+
+    @property
+    def fell_short(self) -> bool:
+        """Whether the run came to its end without grokking or diverging."""
+        return self.outcome in ("near_threshold", "partial", "stuck")
+
+    def has_reached(self, multiple: float) -> bool:
+        """Whether the run was trained to this multiple of its grok epoch."""
+        grok, last = self.grok_epoch, self.manifest.last
+        return grok is not None and last is not None and last.epoch >= multiple * grok
 
     def group(self) -> Group | None:
-        """From a snapshot, because a label need not name the table."""
+        """The run's group, read from a snapshot, because a label need not name the table."""
         try:
             found = (snapshot.group for snapshot in snapshots(self.folder, lambda error: None))
             return next((g for g in found if g.digest == self.manifest.table_hash), None)
@@ -86,19 +96,43 @@ class Run:
             return None
 
 
-def read_sweeps(sweeps: Sequence[Path]) -> tuple[list[Run], list[str], list[str]]:
+def observations(runs: Sequence[ReportedRun]) -> dict[str, Observation]:
+    """The grok epochs of runs that are pooled or compared, by id. Untrained runs are left out.
+
+    A run that diverged before grokking never groks, so it counts as followed to the largest budget.
+    """
+    found, longest = {}, max((run.manifest.config.budget for run in runs), default=0)
+    for run in runs:
+        last, grok = run.manifest.last, run.grok_epoch
+        if run.outcome == "diverged":
+            found[run.id] = Observation(longest, False, longest)
+        elif last is not None and last.epoch > 0:
+            epoch = last.epoch if grok is None else grok
+            found[run.id] = Observation(epoch, grok is not None, run.manifest.config.budget)
+    return found
+
+
+def comparison_point(runs: Sequence[ReportedRun]) -> float:
+    """The largest of the COMPARISON_POINTS that every grokked run reached, or else the first."""
+    grokked = [run for run in runs if run.outcome == "grokked"]
+    reached = [at for at in COMPARISON_POINTS if all(run.has_reached(at) for run in grokked)]
+    return float(max(reached) if grokked and reached else COMPARISON_POINTS[0])
+
+
+def read_sweeps(sweeps: Sequence[Path]) -> tuple[list[ReportedRun], list[str], list[str]]:
     """The runs, the manifests that cannot be read, and the folders that repeat another's run.
 
     Of two folders with one identity, one is the start of the other, so the longer is kept.
     Imported models have no such identity: their configs are mostly defaults.
     """
-    kept: dict[str, Run] = {}
+    kept: dict[str, ReportedRun] = {}
     problems, repeats, seen = [], [], Counter[str]()
     for folder in find_runs(sweeps):
         name = _short_name(folder)
         seen[name] += 1
         try:
-            run = Run(folder, folder.manifest(), name + f" ({seen[name]})" * (seen[name] > 1))
+            unique = f"{name} ({seen[name]})" if seen[name] > 1 else name
+            run = ReportedRun(folder, folder.manifest(), unique)
         except (DamagedFile, OSError) as error:
             problems.append(message(folder, error))
             continue
@@ -108,7 +142,7 @@ def read_sweeps(sweeps: Sequence[Path]) -> tuple[list[Run], list[str], list[str]
             repeats.append(shorter.id)
         kept[identity] = run
     runs = _labelled(list(kept.values()))
-    runs.sort(key=lambda run: (run.manifest.order, _natural(run.label), run.manifest.config.seed))
+    runs.sort(key=lambda run: (run.manifest.order, _natural(run.label), run.seed))
     return runs, problems, repeats
 
 
@@ -123,7 +157,7 @@ def message(folder: RunFolder, error: BaseException | str) -> str:
 
 
 def _natural(name: str) -> list[str | int]:
-    """So that G_2 comes before G_19."""
+    """A sorting key under which G_2 comes before G_19."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
@@ -131,12 +165,14 @@ def _short_name(folder: RunFolder) -> str:
     return f"{folder.path.resolve().parent.name}/{folder.name}"
 
 
-def _progress(run: Run) -> tuple[int, int]:
+def _progress(run: ReportedRun) -> tuple[int, int]:
     return run.manifest.last.epoch if run.manifest.last else -1, run.manifest.config.budget
 
 
-def _labelled(runs: list[Run]) -> list[Run]:
+def _labelled(runs: list[ReportedRun]) -> list[ReportedRun]:
     names = {run.manifest.table_hash: run.manifest.config.group for run in reversed(runs)}
     uses = Counter(names.values())
-    labels = {table: name + f" [{table[:6]}]" * (uses[name] > 1) for table, name in names.items()}
+    labels = {
+        table: f"{name} [{table[:6]}]" if uses[name] > 1 else name for table, name in names.items()
+    }
     return [replace(run, label=labels[run.manifest.table_hash]) for run in runs]

@@ -6,11 +6,11 @@ pooled or compared at that value is therefore of the easy ones alone.
 
 from collections.abc import Sequence
 
-from analysis.report.runs import Run
+from analysis.report.runs import ReportedRun
 from lit_grok.runs.answers import Answer
 
 
-class Selection:
+class FairSample:
     """Tells whether the runs of a setting are all that a threshold or a search was asked about."""
 
     def __init__(self, answers: Sequence[Answer]) -> None:
@@ -22,7 +22,7 @@ class Selection:
             for trial in answer.trials:
                 self._questions.setdefault(trial.run, set()).add(question)
 
-    def is_fair(self, runs: Sequence[Run], across_groups: bool = True) -> bool:
+    def is_fair(self, runs: Sequence[ReportedRun], across_groups: bool = True) -> bool:
         """Whether these runs of one setting hold every seed, and group, that might be there."""
         present = {(run.manifest.table_hash, run.manifest.config.seed) for run in runs}
         tables = {table for table, _ in present}

@@ -1,47 +1,64 @@
-"""What the report found, in a few plain sentences. Each restates numbers that the page shows."""
+"""What the report found, in a few plain sentences.
 
+Each names the runs that it covers, and takes its direction, size and p-value from one statistic.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from analysis.report.ranking import INVARIANTS
+from analysis.report.comparisons import Comparison
+from analysis.report.findings import Findings, SettingFindings
+from analysis.report.ranking import INVARIANTS, Correlation
+from analysis.report.rows import RunRow
 from analysis.report.runs import NEAR_THRESHOLD
-from lit_grok.instruments.result import Json
+from analysis.report.verdicts import ANSWERS
+from analysis.stats.estimate import ALPHA, MIN_SEEDS, Estimate
+from lit_grok.instruments.verdict import in_words
 from lit_grok.wording import counted
 
-ALPHA = 0.05
-MOST_PAIRS = 3
-MOST_SEARCHES = 4
+MOST_LISTED = 4  # of the settings, groups, pairs, searches or imported models that get a sentence
 
 
-def summary(
-    settings: Sequence[Json],
-    runs: Sequence[Json],
-    searches: Sequence[Json],
-    least_data: Sequence[Json],
-) -> list[str]:
-    sentences = [_outcomes(runs)]
-    if least_data:
-        return sentences + [text for entry in least_data for text in _best(entry, "the least data")]
-    if searches:  # their runs were chosen by their outcomes, so no setting is a fair sample
-        sentences += [f"{entry['title']} {entry['sentence']}" for entry in searches[:MOST_SEARCHES]]
-        left = len(searches) - MOST_SEARCHES
-        return sentences + [f"The page has {left:,} more."] * (left > 0)
-    if len(settings) > 1:
-        sentences += _best_setting(settings)
-    if settings:
-        main = settings[0]
-        about = [*(_many(main) if main["ranking"] is not None else _pairs(main)), *_mechanism(main)]
-        if about and len(settings) > 1:
-            about[0] = f"At {main['title']}: {about[0]}"
-        sentences += about
-    for other in [setting for setting in settings[1:] if setting["by_order"]][:MOST_SEARCHES]:
-        found = [text for entry in other["by_order"] for text in _best(entry, "difficulty")]
-        sentences += [f"At {other['title']}: {' '.join(found)}"] * bool(found)
-    return sentences
+def summary(found: Findings) -> list[str]:
+    """The summary's paragraphs."""
+    lines = [_outcomes(found.runs)]
+    if found.least_data:
+        for entry in found.least_data:
+            lines += _best(entry.correlations, f" of order {entry.order}", "the least data")
+        return lines
+    if found.searches:  # their runs were chosen by their outcomes, so no setting is a fair sample
+        lines += [f"{one['title']} {one['sentence']}" for one in found.searches[:MOST_LISTED]]
+        left = len(found.searches) - MOST_LISTED
+        return [*lines, f"The page has {left:,} more."] if left > 0 else lines
+    lines += _best_setting(found.settings)
+    shown = found.settings
+    if len(shown) > MOST_LISTED:
+        shown = [shown[0], *(setting for setting in shown[1:] if setting.by_order)][:MOST_LISTED]
+    for setting in shown:
+        place = f"At {setting.title}: " if len(found.settings) > 1 else ""
+        own = (*_difficulty(setting, found), *_verdicts(setting, found.compared_at))
+        lines += [place + line for line in own]
+    if left := len(found.settings) - len(shown):
+        lines.append(f"The page has {counted(left, 'more setting')}.")
+    imported = [run for run in found.runs if run.outcome == "imported"][:MOST_LISTED]
+    return lines + [f"{run.id}: {in_words(run.verdict)}" for run in imported if run.verdict]
 
 
-def _outcomes(runs: Sequence[Json]) -> str:
-    counts = Counter(run["outcome"] for run in runs)
+def p_value(test: Estimate) -> str:
+    """The p-value as it is shown, corrected for the number of tests in its family."""
+    if test.p is None or (p := test.p_corrected) is None:
+        return ""
+    text = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+    return f"{text} among {test.tests} tests, {test.p:.2g} alone" if test.p < ALPHA <= p else text
+
+
+def _chance(test: Estimate) -> str:
+    return f"{'is unlikely to' if test.is_clear else 'could'} be chance ({p_value(test)})"
+
+
+def _outcomes(runs: Sequence[RunRow]) -> str:
+    counts = Counter(run.outcome for run in runs)
     if (trained := len(runs) - counts["imported"]) == 0:
         return f"There {'is' if len(runs) == 1 else 'are'} {counted(len(runs), 'imported model')}."
     rest = {
@@ -52,131 +69,126 @@ def _outcomes(runs: Sequence[Json]) -> str:
         "unfinished": "had not finished",
         "failed": "failed",
     }
-    others = ", ".join(f"{counts[key]:,} {text}" for key, text in rest.items() if counts[key])
-    ends = (run["last"]["test_acc"] for run in runs if run["outcome"] == "grokked")
-    fallen = sum(accuracy < NEAR_THRESHOLD for accuracy in ends)
-    back = f", of which {fallen:,} fell back below {NEAR_THRESHOLD} by the end" * bool(fallen)
-    grokked = f"{counts['grokked']:,} of {counted(trained, 'run')} grokked{back}"
-    return f"{grokked}{'; ' * bool(others)}{others}."
+    text = f"{counts['grokked']:,} of {counted(trained, 'run')} grokked"
+    ends = (run.last["test_acc"] or 0 for run in runs if run.outcome == "grokked" and run.last)
+    if fallen := sum(accuracy < NEAR_THRESHOLD for accuracy in ends):
+        text += f", of which {fallen:,} fell back below {NEAR_THRESHOLD} by the end"
+    others = ", ".join(f"{counts[key]:,} {words}" for key, words in rest.items() if counts[key])
+    return f"{text}; {others}." if others else f"{text}."
 
 
-def _best_setting(settings: Sequence[Json]) -> Iterator[str]:
-    """Only among settings that trained the same groups, since groups differ in difficulty."""
-    alike = [s for s in settings if _names(s) == _names(settings[0]) and not s["provisional"]]
+def _best_setting(settings: Sequence[SettingFindings]) -> Iterator[str]:
+    """Name the best of the settings that trained the same groups, since groups differ."""
 
-    def score(setting: Json) -> tuple[float, float]:
-        grokked = sum(group["outcomes"]["grokked"] for group in setting["groups"])
-        return -grokked / len(setting["runs"]), setting["median_grok_epoch"]["value"] or float(
-            "inf"
-        )
+    def names(setting: SettingFindings) -> list[str]:
+        return [group.group for group in setting.groups]
 
-    if len(alike) > 1 and score(best := min(alike, key=score))[0] < 0:
-        grokked, epoch = (
-            round(-score(best)[0] * len(best["runs"])),
-            best["median_grok_epoch"]["value"],
-        )
-        when = f", at a median epoch of {epoch:,.0f}" if epoch else ""
-        yield (
-            f"The best of {len(alike)} settings was {best['title']}: {grokked} of its "
-            f"{counted(len(best['runs']), 'run')} grokked{when}."
-        )
+    def grokked(setting: SettingFindings) -> int:
+        return sum(group.outcomes["grokked"] for group in setting.groups)
 
+    def score(setting: SettingFindings) -> tuple[float, float]:
+        medians = (group.median_grok_epoch.value or math.inf for group in setting.groups)
+        return -grokked(setting) / len(setting.runs), sum(map(math.log, medians))
 
-def _names(setting: Json) -> list[str]:
-    return [group["group"] for group in setting["groups"]]
+    first = names(settings[0]) if settings else []
+    alike = [setting for setting in settings if names(setting) == first and not setting.provisional]
+    if len(alike) > 1 and grokked(best := min(alike, key=score)):
+        text = f"The best of {len(alike):,} settings was {best.title}: "
+        text += f"{grokked(best):,} of its {counted(len(best.runs), 'run')} grokked"
+        if len(first) == 1 and (epoch := best.median_grok_epoch.value):
+            text += f", at a median epoch of {epoch:,.0f}"
+        yield f"{text}."
 
 
-def _pairs(setting: Json) -> Iterator[str]:
-    pairs = [pair for pair in setting["comparisons"] if pair["grok"]]
-    twins = [pair for pair in pairs if pair["same_character_table"]]
-    for pair in (twins or pairs * (len(pairs) == 1))[:MOST_PAIRS]:
-        yield from _pair(pair)
-    if not twins and len(pairs) != 1:
+def _difficulty(setting: SettingFindings, found: Findings) -> Iterator[str]:
+    pairs = [pair for pair in setting.comparisons if pair.grok and setting.ranking is None]
+    if len(pairs) > 1:
+        pairs = [pair for pair in pairs if pair.same_character_table]
+    for pair in pairs[:MOST_LISTED]:
+        if text := " ".join([*_epochs(pair), *_measures(pair, found)]):
+            yield text
+    if not pairs:
         yield from _range(setting)
+    for census in setting.by_order:
+        yield from _best(census.correlations, f" of order {census.order}", "difficulty")
+    if not setting.by_order:
+        yield from _best(setting.correlations, "", "difficulty")
 
 
-def _pair(pair: Json) -> Iterator[str]:
-    means, test = pair["grok"]["restricted_mean"], pair["grok"]["log_rank"]
-    if not (ratio := means["ratio"])["value"]:
+def _epochs(pair: Comparison) -> Iterator[str]:
+    """Say how much longer the slower group took, and count the seeds if they say otherwise."""
+    if not pair.grok or not (ratio := pair.grok.restricted_mean.ratio).value:
         return
-    slower, faster = (pair["second"], pair["first"])[:: 1 if ratio["value"] >= 1 else -1]
-    times = max(ratio["value"], 1 / ratio["value"])
-    kin = ", which has the same character table" * bool(pair["same_character_table"])
-    seeds = counted(len(pair["seeds"]), "seed")
+    slower, faster = (pair.second, pair.first) if ratio.value >= 1 else (pair.first, pair.second)
+    times = max(ratio.value, 1 / ratio.value)
     factor = f"{times:,.{int(times < 10)}f} times" if times >= 1.05 else "about"
-    text = f"{slower} took {factor} as long to grok as {faster}{kin}."
-    if pair["seeds_both_grokked"] != pair["seeds"]:
-        text = f"Counted up to epoch {means['horizon']:,}, {text}"
-    if test["p"] is None:
-        yield f"{text} With {seeds} there is no test of that."
-    elif test["p_corrected"] < ALPHA:
-        yield f"{text} Over {seeds}, the difference is unlikely to be chance."
+    text = f"{slower} took {factor} as long to grok as {faster}"
+    if pair.same_character_table:
+        text += ", which has the same character table"
+    if pair.seeds_both_grokked != pair.seeds:
+        horizon = pair.grok.restricted_mean.horizon
+        text = f"Counted up to epoch {horizon:,}, by which not every run had grokked, {text}"
+    seeds = counted(len(pair.seeds), "seed")
+    if ratio.p is None:
+        yield f"{text}. That is over {seeds}, and a test needs {MIN_SEEDS}."
     else:
-        yield f"{text} Over {seeds}, any difference could be chance."
-    # Kept blocks need not solve the task, so a difference in them may be the rule's.
-    rows = (row for name, row in pair["measures"].items() if not name.endswith("_kept"))
-    tested = [row["difference"] for row in rows if row["difference"]["p"] is not None]
-    if tested:
-        differing = sum(test["p_corrected"] < ALPHA for test in tested)
-        yield (
-            f"Their networks differ clearly in {differing or 'none'} of {len(tested)} measures, "
-            "allowing for the number of tests."
-        )
+        yield f"{text}. Over {seeds}, that {_chance(ratio)}."
+    order = pair.grok.sooner
+    count, sooner = max((order.first, pair.first), (order.second, pair.second))
+    if order.first_share.is_clear and not (ratio.is_clear and sooner == faster):
+        chance = _chance(order.first_share)
+        yield f"Seed by seed, {sooner} was the sooner at {count} of them, which {chance}."
 
 
-def _range(setting: Json) -> Iterator[str]:
-    medians = {group["group"]: group["median_grok_epoch"]["value"] for group in setting["groups"]}
-    known = sorted((name for name in medians if medians[name] is not None), key=medians.__getitem__)
+def _measures(pair: Comparison, found: Findings) -> Iterator[str]:
+    for name in found.headlines:
+        if (row := pair.measures.get(name)) and row.difference.is_clear:
+            yield (
+                f"They differ in “{found.titles[name]}”: {row.first.value:.3g} for {pair.first} "
+                f"and {row.second.value:.3g} for {pair.second}, over {row.difference.n} seeds "
+                f"({p_value(row.difference)})."
+            )
+
+
+def _range(setting: SettingFindings) -> Iterator[str]:
+    medians = ((group.median_grok_epoch, group.group) for group in setting.groups)
+    known = sorted((one.value, name, one.n) for one, name in medians if one.value is not None)
+    if not known:
+        return
+    (least, easiest, seeds), (most, hardest, _) = known[0], known[-1]
+    text = f"Median grok epochs run from {least:,.0f} for {easiest} to {most:,.0f} for {hardest}."
     if len(known) == 1:
-        yield f"{known[0]} grokked at a median epoch of {medians[known[0]]:,.0f}."
-    elif known:
+        text = f"{easiest} grokked at a median epoch of {least:,.0f}, over {seeds} seeds."
+        if seeds == 1:
+            text = f"{easiest} grokked at epoch {least:,.0f}."
+    if others := len(setting.groups) - len(known):
+        text += f" In {counted(others, 'other group')}, no more than half of the runs grokked."
+    yield text
+
+
+def _best(rows: Sequence[Correlation], of_order: str, what: str) -> Iterator[str]:
+    if rows and (found := rows[0].spearman).value is not None:
         yield (
-            f"Median grok epochs run from {medians[known[0]]:,.0f} for {known[0]} to "
-            f"{medians[known[-1]]:,.0f} for {known[-1]}."
-        )
-    if known and len(known) < len(medians):
-        others = counted(len(medians) - len(known), "other group")
-        yield f"In {others}, under half of the runs grokked."
-
-
-def _many(setting: Json) -> Iterator[str]:
-    yield from _range(setting)
-    for entry in setting["by_order"] or [setting]:
-        yield from _best(entry, "difficulty")
-
-
-def _best(entry: Json, what: str) -> Iterator[str]:
-    for row in entry["correlations"][:1]:
-        found, name = row["spearman"], INVARIANTS[row["invariant"]]
-        if found["value"] is None:
-            return
-        verdict = "" if (found["p_corrected"] or 1) < ALPHA else " That could be chance."
-        order = f" of order {entry['order']}" if "order" in entry else ""
-        yield (
-            f"Over {found['n']} groups{order}, the invariant that best follows {what} is the "
-            f"{name}, with a rank correlation of {found['value']:.2f} "
-            f"[{found['low']:.2f}, {found['high']:.2f}].{verdict}"
+            f"Over {found.n} groups{of_order}, the invariant that best follows {what} is the "
+            f"{INVARIANTS[rows[0].invariant]}, with a rank correlation of {found.value:.2f} "
+            f"[{found.low:.2f}, {found.high:.2f}]. That {_chance(found)}."
         )
 
 
-def _mechanism(setting: Json) -> Iterator[str]:
-    def mean(name: str) -> float | None:
-        found = [
-            group["measures"][name] for group in setting["groups"] if name in group["measures"]
-        ]
-        count = sum(estimate["n"] for estimate in found)
-        return sum(e["n"] * (e["value"] or 0) for e in found) / count if count else None
-
-    blocks, accuracy, coset = map(
-        mean, ("blocks_used", "restricted_accuracy_used", "neurons_coset")
-    )
-    if blocks is not None and accuracy is not None:
+def _verdicts(setting: SettingFindings, compared_at: float) -> Iterator[str]:
+    """A sentence for each group, or for many a count of the groups that gave each answer."""
+    judged = [(group, group.verdict) for group in setting.groups if group.verdict]
+    if len(judged) <= MOST_LISTED:
+        for group, verdict in judged:
+            text = verdict.sentence(group.group)
+            if verdict.answer and (multiple := group.measured_at.value):
+                text += f" This is at {multiple:.3g} times the grok epoch."
+            yield text
+    elif counts := Counter(verdict.answer for _, verdict in judged if verdict.answer):
+        words = ANSWERS | {"mixed": "different things at different seeds"}
+        listed = "; ".join(f"{n:,} with {words[answer]}" for answer, n in counts.most_common())
+        changing = sum(2 * verdict.still_changing > verdict.seeds for _, verdict in judged)
         yield (
-            f"A grokked network uses {blocks:.1f} blocks of irreps on average, and scores "
-            f"{accuracy:.3f} with those alone."
-        )
-    if coset is not None:
-        yield (
-            f"{coset:.0%} of the neurons read the cosets of a subgroup that is not normal, as a "
-            "coset circuit would."
+            f"Near {compared_at:g} times the grok epoch, {counted(counts.total(), 'group')} "
+            f"multiply as follows: {listed}. That is still changing in {changing:,} of them."
         )

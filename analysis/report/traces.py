@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from analysis.inspect_results import traces
-from analysis.report.runs import Run
+from analysis.report.record import Curves, Energy, Fits
+from analysis.report.runs import ReportedRun
 from lit_grok.errors import DamagedFile
 from lit_grok.instruments import Context, needs
 from lit_grok.instruments.energy import element_rows
 from lit_grok.instruments.fit import block_fit
-from lit_grok.instruments.result import Json
 from lit_grok.runs.columns import read_columns
 from lit_grok.runs.snapshot import Snapshot
 from lit_grok.runs.store import Store
@@ -26,8 +26,8 @@ Epochs = Float[np.ndarray, " epoch"]
 Shares = Float[np.ndarray, "epoch block"]
 
 
-def learning_curves(run: Run) -> Json:
-    """Thinned for a log axis. Each stretch keeps its best and worst, so that a collapse shows."""
+def learning_curves(run: ReportedRun) -> Curves:
+    """metrics.csv, thinned. Each stretch keeps its best and worst row, so that a collapse shows."""
     columns, last = run.folder.metrics(), run.manifest.last
     epochs, accuracy = columns["epoch"], columns["test_acc"]
     _check_epochs(run.folder.metrics_path, epochs, last.epoch if last else 0)
@@ -39,14 +39,14 @@ def learning_curves(run: Run) -> Json:
 
 
 def energy_trace(
-    run: Run, snapshot: Snapshot, on_damage: Callable[[DamagedFile], None]
+    run: ReportedRun, snapshot: Snapshot, on_damage: Callable[[DamagedFile], None]
 ) -> tuple[Epochs, Shares]:
     """The embedding's energy at every evaluation, or for an imported run at every snapshot.
 
     For `mlp2` it is the mean of the two sides. Epochs at which it is undefined are left out.
     """
     group = snapshot.group
-    sides = [side for side in element_rows(group, snapshot.weights) if side in SIDES]
+    sides = [side for side in element_rows(group, snapshot.network) if side in SIDES]
     if not sides:
         return np.empty(0), np.empty((0, len(group.blocks)))
     if run.imported:
@@ -65,18 +65,18 @@ def energy_trace(
     return epochs[defined], shares[defined].mean(axis=1)
 
 
-def thinned_energy(epochs: Epochs, shares: Shares) -> Json | None:
+def thinned_energy(epochs: Epochs, shares: Shares) -> Energy | None:
     if len(epochs) == 0:
         return None
     rows = np.unique(np.linspace(0, len(epochs) - 1, HEAT_MAP_COLUMNS).round().astype(int))
-    return {"epochs": epochs[rows].tolist(), "shares": shares[rows].round(7).tolist()}
+    return Energy(epochs[rows].astype(int).tolist(), shares[rows].round(7).tolist())
 
 
 def fits_over_time(
-    run: Run, epochs: Sequence[int], measured: Snapshot, used: Sequence[str]
-) -> list[Json]:
-    """Up to the measured snapshot, at those nearest to FIT_SNAPSHOTS evenly spaced epochs."""
-    if needs.product(measured.weights):
+    run: ReportedRun, epochs: Sequence[int], measured: Snapshot, used: Sequence[str]
+) -> list[Fits]:
+    """The fits up to the measured snapshot, at about FIT_SNAPSHOTS evenly spaced epochs."""
+    if needs.product(measured.network):
         return []
     store, files, rows = Store(run.folder), run.folder.snapshot_paths(), []
     have = np.array(
@@ -86,12 +86,9 @@ def fits_over_time(
     for epoch in np.unique(have[np.abs(have - targets[:, None]).argmin(axis=1)]).tolist():
         snapshot = measured if epoch == measured.epoch else Snapshot.load(files[epoch])
         found = block_fit(Context.of(snapshot, store=store))
-        row: Json = {"epoch": epoch, "product_share": found.product_share}
         every = snapshot.group.blocks
-        for name, blocks in {"all": every, "used": [b for b in every if b.name in used]}.items():
-            fit = found.over(blocks)
-            row[name] = None if fit.undefined else fit.numbers()
-        rows.append(row)
+        fits = found.over(every), found.over([block for block in every if block.name in used])
+        rows.append(Fits(epoch, found.product_share, *(None if f.undefined else f for f in fits)))
     return rows
 
 

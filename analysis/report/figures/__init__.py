@@ -1,1 +1,1 @@
-"""Each function takes part of the report's JSON and returns a matplotlib figure."""
+"""Each function takes part of the report's findings and returns a matplotlib figure."""

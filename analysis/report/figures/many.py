@@ -1,34 +1,34 @@
 """Many groups at one setting: in order of difficulty, and against each invariant."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from analysis.report.figures import style
-from analysis.report.ranking import INVARIANTS, difficulties
-from lit_grok.instruments.result import Json
+from analysis.report.groups import GroupFindings
+from analysis.report.ranking import INVARIANTS, Correlation, Ranked, ranked
 
 MOST_NAMES = 60
 
 
-def ranking(groups: Sequence[Json], names: Sequence[str]) -> Figure:
+def ranking(groups: Sequence[GroupFindings], names: Sequence[str]) -> Figure:
     """One column a group, with a dot for each run that grokked and a triangle for each other."""
     figure = style.new_figure(3.9 if len(names) <= MOST_NAMES else 3.0)
-    axes, by_name = figure.subplots(), {group["group"]: group for group in groups}
-    steps = [(x, s) for x, name in enumerate(names, 1) for s in by_name[name]["kaplan_meier"]]
+    axes, by_name = figure.subplots(), {group.group: group for group in groups}
+    steps = [(x, s) for x, name in enumerate(names, 1) for s in by_name[name].kaplan_meier]
     looks = {
         "grokked": ("o", style.colour(0), "grokked"),
         "censored": ("^", style.colour(1), "had not, by then"),
     }
     for key, (marker, colour, label) in looks.items():
-        if dots := [(x, step["epoch"]) for x, step in steps if step[key]]:
+        if dots := [(x, step.epoch) for x, step in steps if getattr(step, key)]:
             axes.plot(
                 *zip(*dots, strict=True), marker, color=colour, ms=3, alpha=0.6, mew=0, label=label
             )
-    medians = [by_name[name]["median_grok_epoch"]["value"] or math.nan for name in names]
+    medians = [by_name[name].median_grok_epoch.value or math.nan for name in names]
     axes.plot(range(1, len(names) + 1), medians, color="black", linewidth=0.9, label="median")
     if len(names) <= MOST_NAMES:
         axes.set_xticks(
@@ -42,20 +42,17 @@ def ranking(groups: Sequence[Json], names: Sequence[str]) -> Figure:
     return figure
 
 
-def invariants(groups: Sequence[Json], correlations: Sequence[Json]) -> Figure:
-    """One dot a group. Triangles along the top are groups of which under half the runs grokked."""
+def invariants(groups: Sequence[GroupFindings], correlations: Sequence[Correlation]) -> Figure:
+    """One dot a group. Triangles along the top are groups whose median was not reached."""
     lines = -(-len(correlations) // 3)
     figure = style.new_figure(0.2 + 2.2 * lines)
     grid = figure.subplots(lines, 3, sharey=True, squeeze=False)
-    known = difficulties(groups)
-    ranked = [group for group in groups if group["group"] in known and group["invariants"]]
+    top = 1.2 * max(step.epoch for group in groups for step in group.kaplan_meier)
     for axes, row in zip(grid.flat, correlations, strict=False):
-        _scatter(axes, ranked, known, row["invariant"])
-        found = row["spearman"]
-        if found["value"] is not None:
-            title = (
-                f"rank correlation {found['value']:.2f} [{found['low']:.2f}, {found['high']:.2f}]"
-            )
+        _scatter(axes, ranked(groups), row.invariant, top)
+        found = row.spearman
+        if found.value is not None:
+            title = f"rank correlation {found.value:.2f} [{found.low:.2f}, {found.high:.2f}]"
             axes.set_title(title.replace("-", "−"))
     for axes in grid.ravel()[len(correlations) :]:
         axes.set_visible(False)
@@ -65,9 +62,8 @@ def invariants(groups: Sequence[Json], correlations: Sequence[Json]) -> Figure:
     return figure
 
 
-def _scatter(axes: Axes, groups: Sequence[Json], known: Mapping[str, float], name: str) -> None:
-    top = 1.2 * max(group["kaplan_meier"][-1]["epoch"] for group in groups)
-    dots = [(group["invariants"][name], known[group["group"]]) for group in groups]
+def _scatter(axes: Axes, groups: Ranked, name: str, top: float) -> None:
+    dots = [(facts[name], difficulty) for facts, difficulty in groups]
     for marker, colour, is_reached in (("o", 0, True), ("^", 1, False)):
         if own := [(x, min(y, top)) for x, y in dots if math.isfinite(y) == is_reached]:
             axes.plot(

@@ -37,7 +37,7 @@ LONGEST_NAME = 28
 
 
 class _Shown(Figure):
-    """A notebook shows it, with no need for pyplot."""
+    """A figure that a notebook shows, with no need for pyplot."""
 
     def _repr_png_(self) -> bytes:
         with applied():
@@ -62,20 +62,20 @@ def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
-def shown(name: str) -> str:
+def shown(name: str, longest: int = LONGEST_NAME) -> str:
     """A user's text on one line. A long one loses its middle, since its end may tell it apart."""
-    text, half = "".join(c if c.isprintable() else "?" for c in name), LONGEST_NAME // 2
-    return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+    text, half = "".join(c if c.isprintable() else "?" for c in name), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def plain_numbers(axis: Axis) -> None:
-    """20,000 and 1e-05. A log axis would otherwise label its ticks in mathtext."""
+    """Label ticks as 20,000 and 1e-05. A log axis would otherwise use mathtext."""
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if abs(x) >= 1e3 else f"{x:g}"))
     axis.set_minor_formatter(NullFormatter())
 
 
 def log_axis(axes: Axes, which: str) -> None:
-    """With ticks at 1, 2 and 5 where it spans little."""
+    """Make an axis logarithmic, with ticks at 1, 2 and 5 where it spans little."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
@@ -98,6 +98,6 @@ def spread(count: int, width: float) -> np.ndarray:
 
 
 def say(axes: Axes, text: str) -> None:
-    """In place of a plot that has nothing to show."""
+    """Write a text in place of a plot that has nothing to show."""
     axes.text(0.5, 0.5, text, ha="center", va="center", color="#666", transform=axes.transAxes)
     axes.set(xticks=[], yticks=[])

@@ -4,12 +4,18 @@ import contextlib
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from analysis.report import write_report
+from analysis.report.findings import Scope, findings
+from analysis.report.page import render_page
+from analysis.report.record import Record
+from analysis.report.runs import read_sweeps
+from analysis.report.summary import summary
 from lit_grok.config import RunConfig
 from lit_grok.events import Evaluation, Event, EventDetector
 from lit_grok.experiment import Experiment
@@ -90,6 +96,22 @@ def _report(*sweeps, only=None, workers=1):
     with contextlib.redirect_stdout(io.StringIO()) as out:
         status = write_report(list(sweeps), only, True, workers)
     return status, json.loads(out.getvalue(), parse_constant=refuse)
+
+
+def _found_in(*sweeps, measure=lambda run: Record()):
+    """The JSON, with the page as `page`, where `measure` stands in for reading each run's files."""
+    runs, problems, _ = read_sweeps(sweeps)
+    assert not problems
+    found = findings(runs, {run.id: measure(run) for run in runs}, [], Scope(compared_at=1.25))
+    found = replace(found, summary=summary(found))
+    for entry in found.swept:
+        entry.figure = "none"
+    return found.as_json() | {"page": render_page(found, {"none": b""})}
+
+
+@pytest.fixture
+def found_in():
+    return _found_in
 
 
 @pytest.fixture

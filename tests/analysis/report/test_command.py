@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from analysis.report import gallery, record, write_report
+from analysis.report import gallery, reading, write_report
 from lit_grok.errors import InputError
 
-KINDS = ("grok", "curves", "measures", "neurons", "formation")
+KINDS = ("grok", "curves", "measures", "neurons", "probes", "formation")
 
 
 def files(folder):
@@ -20,7 +20,7 @@ def test_every_figure_is_a_file_and_no_name_steers_a_path(reported):
     (setting,) = found["settings"]
     assert (status, found["problems"], tuple(setting["figures"])) == (0, [], KINDS)
     names = [*setting["figures"].values(), *filter(None, (run["figure"] for run in found["runs"]))]
-    assert len(names) == 6
+    assert len(names) == 7
     folder = sweep / "report_figures"
     assert {path.name for path in folder.iterdir() if path.is_file()} == {
         f"{name}.{kind}" for name in names for kind in ("pdf", "png")
@@ -37,7 +37,7 @@ def test_no_absolute_path_is_published(reported):
 
 
 def test_a_repeated_report_measures_and_draws_nothing(reported, report, monkeypatch):
-    monkeypatch.delattr(record, "_Reader")
+    monkeypatch.delattr(reading, "_Reader")
     monkeypatch.delattr(gallery, "_save")
     assert report(reported[0]) == reported[1:]
 
@@ -46,7 +46,7 @@ def test_two_workers_give_the_report_of_one(reported_copy, report, monkeypatch):
     alone, page = report(reported_copy), (reported_copy / "report.html").read_text()
     for made in (*reported_copy.glob("*/analysis"), reported_copy / "report_figures"):
         shutil.rmtree(made)
-    monkeypatch.delattr(record, "_Reader")  # so this process can measure nothing
+    monkeypatch.delattr(reading, "_Reader")  # so this process can measure nothing
     assert report(reported_copy, workers=2) == alone
     assert (reported_copy / "report.html").read_text() == page
 
@@ -63,7 +63,8 @@ def test_a_smaller_report_says_so_and_removes_no_figure(reported_copy, report, c
         f"{damaged.parent.name}/manifest.json",
     )
     assert named in page and named in capsys.readouterr().err
-    assert "Not measured:</b> blocks, fit, probes, neurons, by_kind," in page
+    assert f"Not measured:</b> {', '.join(found['not_measured'])}." in page
+    assert {"blocks", "fit", "probes", "neurons", "traces"} < {*found["not_measured"]}
     assert {*reported_copy.glob("report_figures/*.p??")} == before
 
 
@@ -106,7 +107,7 @@ def test_the_page_opens_alone_and_offline(reported, hostile, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address)
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 6 and min(widths) > 500
+        assert len(widths) == 7 and min(widths) > 500
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.locator("script").count() == 0
         assert page.locator("h1").inner_text() == "<b>sweep"

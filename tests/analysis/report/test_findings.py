@@ -2,22 +2,14 @@
 
 import pytest
 
-from analysis.report.findings import findings
-from analysis.report.measures import titles
-from analysis.report.page import render_page
-from analysis.report.record import run_record
+from analysis.report.record import Point, Record
 from analysis.report.runs import read_sweeps
 from lit_grok.groups import Group, load_group
+from lit_grok.instruments.pooling import SHARE, Breakdown, Measure, Row
 from lit_grok.runs.snapshot import Snapshot
 
 
-def found_in(*sweeps, inspect=lambda run: None):
-    runs, problems, _ = read_sweeps(sweeps)
-    assert not problems
-    return findings(runs, {r.id: run_record(r, []) | {"inspection": inspect(r)} for r in runs})
-
-
-def test_each_outcome_and_where_it_is_censored(made_up, tmp_path):
+def test_each_outcome_and_where_it_is_censored(made_up, found_in, tmp_path):
     kinds = [
         {"grok": 100},
         {"grok": 60, "last": 110},  # still settling
@@ -42,14 +34,14 @@ def test_each_outcome_and_where_it_is_censored(made_up, tmp_path):
     }
     steps = [(s["epoch"], s["grokked"], s["censored"]) for s in group["kaplan_meier"]]
     assert steps == [
-        *[(30, 0, 1), (60, 1, 0), (70, 0, 1), (80, 1, 0)],
-        *[(90, 0, 1), (100, 1, 0), (200, 0, 4)],
+        *[(60, 1, 0), (70, 0, 1), (80, 1, 0)],
+        *[(90, 0, 1), (100, 1, 0), (200, 0, 5)],
     ]
-    assert group["kaplan_meier"][-1]["share"] == pytest.approx(1 - 8 / 9 * 6 / 7 * 4 / 5)
+    assert group["kaplan_meier"][-1]["share"] == pytest.approx(1 - 9 / 10 * 7 / 8 * 5 / 6)
     assert group["mean_grok_epoch_of_grokked"]["value"] == 80
 
 
-def test_groups_are_compared_at_matched_seeds_and_settings(made_up, tmp_path):
+def test_groups_are_compared_at_matched_seeds_and_settings(made_up, found_in, tmp_path):
     for seed, (fast, slow) in enumerate([(20, 80), (30, 90), (40, 100), (50, None), (60, None)]):
         made_up(tmp_path, "D4", seed, grok=fast, epochs=100, last=100)  # a budget is no setting
         made_up(tmp_path, "Q8", seed, grok=slow)
@@ -72,61 +64,47 @@ def test_groups_are_compared_at_matched_seeds_and_settings(made_up, tmp_path):
     assert [grok["fisher_all_seeds"][key] for key in keys] == [20, 1, 0, 0]
 
 
-def test_the_seed_is_the_unit_and_only_grokked_runs_are_pooled(made_up, tmp_path):
+def test_the_seed_is_the_unit_and_only_grokked_runs_are_pooled(made_up, found_in, tmp_path):
     for seed in range(7):
         made_up(tmp_path, "D4", seed, grok=50)
         made_up(tmp_path, "Q8", seed, grok=50 if seed < 6 else None)
 
-    def inspect(run):
-        seed, shift = run.manifest.config.seed, 10 * (run.label == "Q8")
-        fields = ("accuracy", "null", "irrep_reference", "irrep_reference_used")
-        shared = dict.fromkeys((*fields, "excess_over_irrep_used", "irreps_span_used"), 1)
-        excess = [None] * 3 if (seed, shift) == (5, 10) else [seed + shift + k for k in (-1, 0, 1)]
-        probes = [
-            {"subgroup": f"H{k}", "subgroup_order": 2, "index": 4, "irreps_span": k == 0}
-            | {"excess_over_irrep": value, **shared}
-            for k, value in enumerate(excess)
-        ]
-        return {"probes": probes, "snapshot": "", "epoch": 60, "test_accuracy": 1}
+    def measure(run):
+        value = None if (run.seed, run.label) == (5, "Q8") else run.seed + 10 * (run.label == "Q8")
+        return Record(measures=[Measure("x", "the x", value, headline=True)])
 
-    found = found_in(tmp_path, inspect=inspect)
+    found = found_in(tmp_path, measure=measure)
     (setting,) = found["settings"]
-    means = [group["measures"]["excess_over_irrep_kept"] for group in setting["groups"]]
+    means = [group["measures"]["x"] for group in setting["groups"]]
     assert [(mean["n"], mean["value"]) for mean in means] == [(7, 3), (5, 12)]
-    assert setting["groups"][0]["measures"]["irreps_span_kept"]["value"] == pytest.approx(1 / 3)
-    compared = setting["comparisons"][0]["measures"]["excess_over_irrep_kept"]
+    compared = setting["comparisons"][0]["measures"]["x"]
     assert (compared["first"]["n"], compared["first"]["value"]) == (5, 2)
     difference = [compared["difference"][key] for key in ("n", "low", "value", "high")]
     assert difference == pytest.approx([5, 10 - 2.306, 10, 10 + 2.306], abs=1e-3)  # t with 8 df
-
-    for shown, key, value in [
-        (setting, "figures", {}),
-        *((r, "figure", "") for r in found["runs"]),
-    ]:
-        shown[key] = value
-    notes = {key: [] for key in ("sweeps", "measured", "not_measured", "problems", "repeats")}
-    notes |= {"compared_at": 1.25, **titles([], found["runs"])}
-    assert "[7.694, 12.306]" in render_page(found | notes, {})
+    assert "[7.694, 12.306]" in found["page"]
+    assert found["summary"][1].endswith("2 for D4 and 12 for Q8, over 5 seeds (p = 0.0079).")
 
 
 @pytest.mark.parametrize(("epoch", "is_tested"), [(65, True), (100, False)])
 def test_groups_that_were_measured_at_unlike_points_get_no_test(
-    epoch, is_tested, made_up, tmp_path
+    epoch, is_tested, made_up, found_in, tmp_path
 ):
     for seed in range(6):
         for name in ("D4", "Q8"):
             made_up(tmp_path, name, seed, grok=50)
 
-    def inspect(run):
-        census = {"live": 10 + run.manifest.config.seed, "by_subgroup": None}
-        return {"epoch": 62 if run.label == "D4" else epoch, "neurons": census}
+    def measure(run):
+        at = 62 if run.label == "D4" else epoch
+        return Record(point=Point("", at, 1, at / 50), measures=[Measure("x", "", run.seed)])
 
-    (pair,) = found_in(tmp_path, inspect=inspect)["settings"][0]["comparisons"]
+    (pair,) = found_in(tmp_path, measure=measure)["settings"][0]["comparisons"]
     assert pair["measured_at"] == pytest.approx([1.24, epoch / 50])
-    assert (pair["measures"]["neurons_live"]["difference"]["p"] is not None) == is_tested
+    assert (pair["measures"]["x"]["difference"]["p"] is not None) == is_tested
 
 
-def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(made_up, tmp_path):
+def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(
+    made_up, found_in, tmp_path
+):
     for name, first in {"C8": 20, "D4": 90, "Q8": 90, "S3": 90}.items():
         for seed in range(6):
             folder = made_up(tmp_path, name, seed, grok=first + 10 * seed)
@@ -139,7 +117,7 @@ def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(made
     assert found["summary"][0] == "24 of 24 runs grokked."
     assert found["summary"][1].endswith(
         "about as long to grok as D4, which has the same character table. "
-        "Over 6 seeds, any difference could be chance."
+        "Over 6 seeds, that could be chance (p = 1)."
     )
 
 
@@ -148,11 +126,15 @@ def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(made
     [
         ([10, 10], [1500, 1500], "C5 took 150 times as long to grok as C4."),
         ([100, 100], [120, 140], "C5 took 1.3 times as long to grok as C4."),
-        ([200, None], [None, None], "Counted up to epoch 1,600, C5 took 1.8 times as long"),
+        (
+            [200, None],
+            [None, None],
+            "Counted up to epoch 1,600, by which not every run had grokked, C5 took 1.8 times",
+        ),
     ],
 )
 def test_the_summary_gives_a_ratio_and_says_where_it_is_cut_off(
-    first, second, sentence, made_up, tmp_path
+    first, second, sentence, made_up, found_in, tmp_path
 ):
     for name, epochs in {"C4": first, "C5": second}.items():
         for seed, grok in enumerate(epochs):
@@ -160,14 +142,14 @@ def test_the_summary_gives_a_ratio_and_says_where_it_is_cut_off(
     assert found_in(tmp_path)["summary"][1].startswith(sentence)
 
 
-def test_no_interval_holds_a_negative_epoch(made_up, tmp_path):
+def test_no_interval_holds_a_negative_epoch(made_up, found_in, tmp_path):
     for seed, grok in enumerate((10, 10, 10, 10, 150)):
         made_up(tmp_path, "C5", seed, grok=grok)
     found = found_in(tmp_path)["settings"][0]["groups"][0]["mean_grok_epoch_of_grokked"]
     assert (found["low"], found["high"]) == (0, pytest.approx(38 + 2.7764 * 28, rel=1e-4))
 
 
-def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, tmp_path):
+def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, found_in, tmp_path):
     made_up(tmp_path, "C5", 0, grok=50)
     manifest = (folder := made_up(tmp_path, "C5", 1, grok=50)).manifest()
     manifest.last = manifest.last.model_copy(update={"test_acc": 0.1})
@@ -176,32 +158,30 @@ def test_the_summary_tells_of_a_run_that_grokked_and_fell_back(made_up, tmp_path
     assert found_in(tmp_path)["summary"][0] == sentence
 
 
-def test_a_run_that_groks_and_then_diverges_has_one_answer(made_up, tmp_path):
+def test_a_run_that_groks_and_then_diverges_has_one_answer(made_up, found_in, tmp_path):
     folder = made_up(tmp_path, "C5", 0, grok=80, last=150, status="diverged")
     (run,) = found_in(tmp_path)["runs"]
     assert folder.manifest().status == run["status"] == run["outcome"] == "grokked"
     assert folder.manifest().finished and run["diverged_epoch"] == 153
 
 
-def test_a_seed_without_neurons_on_a_subgroup_counts_as_zero(made_up, tmp_path):
+def test_a_seed_without_neurons_on_a_subgroup_counts_as_zero(made_up, found_in, tmp_path):
     made_up(tmp_path, "D4", 0, grok=50)
     made_up(tmp_path, "D4", 1, grok=50)
 
-    def inspect(run):
-        row = {"name": "C2_1", "order": 2, "normal": False, "count": 8, "kernel_only_count": 2}
-        rows = [row] * run.manifest.config.seed
-        census = {"live": 10, "by_subgroup": rows, "unassigned": 10 - 8 * len(rows)}
-        return {"order": 8, "neurons": census}
+    def measure(run):
+        row = Row("C2", {"order": 2}, [Measure("share", "", 0.8, bounds=SHARE)])
+        rows = [row] if run.seed else []
+        return Record(breakdowns=[Breakdown("a", "", rows, absent=0), Breakdown("b", "", rows)])
 
-    (group,) = found_in(tmp_path, inspect=inspect)["settings"][0]["groups"]
-    (row,) = group["neurons_by_subgroup"]
-    assert (row["share"]["n"], row["share"]["value"]) == (2, 0.4)
-    names = ("coset", "kernel_only", "unassigned", "order_2", "order_4")
-    shares = [group["measures"][f"neurons_{name}"]["value"] for name in names]
-    assert shares == pytest.approx([0.3, 0.1, 0.6, 0.4, 0])
+    (group,) = found_in(tmp_path, measure=measure)["settings"][0]["groups"]
+    (counted,), (left_out,) = group["a"], group["b"]
+    assert (counted["name"], counted["order"]) == ("C2", 2)
+    assert (counted["share"]["n"], counted["share"]["value"]) == (2, 0.4)
+    assert (left_out["share"]["n"], left_out["share"]["value"]) == (1, 0.8)
 
 
-def test_a_group_is_its_table(made_up, tmp_path):
+def test_a_group_is_its_table(made_up, found_in, tmp_path):
     d4, q8 = load_group("D4").table, load_group("Q8").table
     for seed, (table, name) in enumerate([(d4, "table"), (q8, "table"), (d4, "renamed")]):
         made_up(tmp_path, Group.of(table, name), seed)
@@ -219,7 +199,7 @@ def test_a_run_in_two_sweeps_counts_once_at_its_longest(made_up, tmp_path):
         assert repeats == [f"a/{short.name}"]
 
 
-def test_twins_are_marked_and_come_first(made_up, tmp_path):
+def test_twins_are_marked_and_come_first(made_up, found_in, tmp_path):
     for name in ("C8", "D4", "Q8", "S3"):
         folder = made_up(tmp_path, name, 0)
         snapshot = Snapshot({}, 0, folder.manifest().config, load_group(name), 0)

@@ -1,11 +1,14 @@
+from dataclasses import asdict
+
 import pytest
 
-from analysis.report.formation import CLOCKS, RULES, formation
+from analysis.report.formation import formation
+from analysis.report.record import BlockRise, Date
 
 
 def block(kind, dim, epoch):
-    dates = dict.fromkeys(CLOCKS, epoch)
-    return {"kind": kind, "irrep_dim": dim} | dict.fromkeys(RULES, dates)
+    date = Date(epoch, epoch, epoch, epoch)
+    return BlockRise("", kind, dim, False, date, date)
 
 
 def test_a_seed_gives_one_number_however_many_blocks_it_has():
@@ -13,7 +16,7 @@ def test_a_seed_gives_one_number_however_many_blocks_it_has():
         [block("real", 2, epoch) for epoch in (10, 20, 90, None)],
         [block("real", 2, 100), block("complex", 1, None)],
     ]
-    found = formation(seeds)["contrast"]
+    found = asdict(formation(seeds)["contrast"])
     real, _, undated, _ = found["by_kind"]
     assert (real["blocks"], real["undefined"]) == (5, 1)
     assert (real["epoch"]["n"], real["epoch"]["value"]) == (2, 60)
@@ -31,7 +34,7 @@ def test_type_is_told_from_dimension_and_runs_are_compared_within_themselves():
         for s, lag in enumerate([-2, -1, 0, 1, 2, 0])
     ]
     seeds.append([block("quaternionic", 2, 9999)])
-    any_dimension, same = formation(seeds)["contrast"]["quaternionic_minus_real"]
+    any_dimension, same = asdict(formation(seeds)["contrast"])["quaternionic_minus_real"]
     assert (any_dimension["epoch"]["n"], any_dimension["epoch"]["value"]) == (6, 50)
     assert any_dimension["epoch"]["p"] == pytest.approx(2 / 64)
     assert any_dimension["later_share"]["p"] == pytest.approx(2 / 64)

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from analysis.report.census import _blocks
+from analysis.report.census import block_shares
 from analysis.report.least_data import least_data
+from analysis.report.record import BlockRise, BlockUse, Date, Record
 from analysis.stats.correlation import ceiling, lead, spearman
 from analysis.stats.multiple import holm
 from lit_grok.groups import Group, load_group
 from lit_grok.groups.invariants import invariants
+from lit_grok.instruments.pooling import Measure
 from lit_grok.runs.answers import Answer, Trial, write_answers
 from lit_grok.runs.snapshot import Snapshot
 
@@ -98,39 +100,45 @@ def test_a_census_keeps_orders_apart_and_finds_the_twins_that_break_the_rule(
 
 def test_a_census_counts_each_group_once_in_what_it_says_of_blocks():
     def run(kernel, excess, *rises, largest=3):
-        blocks = [
-            {"irrep_dim": d, "kind": kind, "contrast": {"epoch": at}, "half_rise": {"epoch": None}}
-            for d, kind, at in rises
-        ]
-        measures = {"faithfulness_kernel_order": kernel, "faithfulness_excess_real_dim": excess}
-        measures["faithfulness_faithful_real_dim"] = 2
-        seen = {"blocks": [{"irrep_dim": largest, "kind": "real"}]}
-        return {"outcome": "grokked", "measures": measures, "rises": blocks, "inspection": seen}
+        never = Date(None, None, None, None)
+        dated = [BlockRise("", kind, d, True, Date(at, 0, 0, 0), never) for d, kind, at in rises]
+        values = {"kernel_order": kernel, "excess_real_dim": excess, "faithful_real_dim": 2}
+        measures = [Measure(f"faithfulness_{name}", "", value) for name, value in values.items()]
+        block = BlockUse("", "real", largest, largest, 0.5, [0.5], 1, True, True)
+        return Record(measures=measures, rises=dated, blocks=[block])
 
     mixed = run(1, 2, (1, "real", 10), (2, "real", 90), (2, "quaternionic", 50))
-    found = _blocks([[run(1, 0), run(2, 0), run(1, 0), run(1, 0)], [mixed]])
-    assert (found["faithful"]["value"], found["cheapest"]["value"]) == (0.875, 0.375)
-    assert _blocks([[run(1, 0, largest=2)]])["cheapest"]["n"] == 0  # it had no choice
-    later = found["larger_later"]
-    assert [later["contrast"][name]["value"] for name in ("all", "from_2")] == [2 / 3, 0]
-    assert later["half_rise"]["all"]["n"] == 0
+    found = block_shares([[run(1, 0), run(2, 0), run(1, 0), run(1, 0)], [mixed]])
+    assert (found.faithful.value, found.cheapest.value) == (0.875, 0.375)
+    assert block_shares([[run(1, 0, largest=2)]]).cheapest.n == 0  # it had no choice
+    later = found.larger_later
+    assert [later["contrast"][name].value for name in ("all", "from_2")] == [2 / 3, 0]
+    assert later["half_rise"]["all"].n == 0
 
 
 def test_thresholds_over_many_groups_are_set_against_the_invariants():
     groups = {name: load_group(name) for name in SIXTEEN}
     same = {"id": "", "kind": "threshold", "arm": "", "keys": ["train_frac"], "trials": []}
     answers = [
-        Answer(**same, point={"group": name, "seed": 0}, finished=True, groks_at=least)
-        for name, group in groups.items()
-        for dim in [invariants(group).mean_real_dim]
-        for least in [dim / 4 if dim < 2.7 else None]
+        Answer(**same, point={"group": "table", "seed": 0}, table_hash=name, finished=True)
+        for name in groups
     ]
-    (entry,) = least_data(answers, groups.get)
-    best = entry["correlations"][0]
-    assert best["invariant"] == "mean_real_dim" and best["spearman"]["value"] > 0.98
-    assert entry["groups"][-1]["groks_at"] is None
-    assert entry["groups"][0]["tian"] == pytest.approx(2.75 * math.log(16) / 16)
-    assert least_data(answers[:8], groups.get) == []
+    for answer in answers:
+        dim = invariants(groups[answer.table_hash]).mean_real_dim
+        answer.groks_at = dim / 4 if dim < 2.7 else None
+
+    def entries(answers):
+        return least_data(answers, {name: name for name in groups}, groups.get)
+
+    (entry,) = entries(answers)
+    best = entry.correlations[0]
+    assert best.invariant == "mean_real_dim" and best.spearman.value > 0.98
+    assert entry.groups[-1].groks_at is None
+    assert entry.groups[0].tian == pytest.approx(2.75 * math.log(16) / 16)
+    assert entries(answers[:8]) == []
+    assert entries([*answers, answers[0].model_copy(update={"finished": False})]) == []
+    again = [answer.model_copy(update={"asked": "another range"}) for answer in answers]
+    assert [entry.asked for entry in entries(answers + again)] == ["", "another range"]
 
 
 def test_values_that_bisection_tried_for_only_some_are_not_compared(made_up, tmp_path, report):

@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 
-from analysis.report import record, traces
-from analysis.report.findings import findings
-from analysis.report.record import run_record
+from analysis.report import reading, traces
+from analysis.report.findings import Scope, findings
+from analysis.report.reading import Request, run_record
 from analysis.report.runs import read_sweeps
 from lit_grok.groups import load_group
 from lit_grok.models import build_model
 from lit_grok.runs.cells import csv_text
 from lit_grok.runs.snapshot import Snapshot
 
-PARTS = ["blocks", "traces"]
+PARTS = ["blocks"]
 
 
 def read(folder, parts=PARTS):
     (run,), _, _ = read_sweeps([folder.path])
-    return run_record(run, parts)
+    return run_record(Request(tuple(parts), traces=bool(parts)), run).model_dump()
 
 
 def test_a_collapsed_run_is_measured_and_dated_where_it_was_solved(planted, tmp_path):
@@ -33,12 +33,12 @@ def test_a_collapsed_run_is_measured_and_dated_where_it_was_solved(planted, tmp_
 @pytest.mark.parametrize(("at", "epoch"), [(1, 120), (1.1, 120), (1.25, 160), (5, 160)])
 def test_a_run_is_measured_nearest_to_a_multiple_of_its_grok_epoch(at, epoch, planted, tmp_path):
     (run,), _, _ = read_sweeps([planted(tmp_path, 0).path])
-    assert run_record(run, ["blocks"], at=at)["inspection"]["epoch"] == epoch
+    assert run_record(Request(("blocks",), at=at), run).point.epoch == epoch
 
 
 def test_the_fits_over_time_end_at_the_inspections(planted, tmp_path, monkeypatch):
     monkeypatch.setattr(traces, "FIT_SNAPSHOTS", 3)
-    found = read(planted(tmp_path, 0), ["blocks", "fit", "traces"])
+    found = read(planted(tmp_path, 0), ["blocks", "fit"])
     assert [row["epoch"] for row in found["fits_over_time"]] == [0, 60, 160]
     for blocks in ("used", "all"):
         for word, value in found["fits_over_time"][-1][blocks].items():
@@ -70,7 +70,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_used(planted, tmp_path, name, l
     found = read(folder)
     (problem,) = found["problems"]
     assert problem.startswith(f"{tmp_path.name}/{folder.name}/{name} is ")
-    assert {key for key, value in found.items() if value is None} == lost
+    assert {key for key, value in found.items() if value is None} == {"verdict", *lost}
 
 
 def test_another_runs_snapshot_is_not_measured(planted, tmp_path):
@@ -85,7 +85,7 @@ def test_a_record_is_reused_until_a_file_changes(planted, tmp_path, monkeypatch)
     folder = planted(tmp_path, 0)
     first = read(folder)
     with monkeypatch.context() as patch:
-        patch.delattr(record, "snapshots")
+        patch.delattr(reading, "snapshots")
         assert read(folder) == first
     folder.snapshot_path(160).unlink()
     assert read(folder)["inspection"]["epoch"] == 120
@@ -98,11 +98,13 @@ def test_imported_runs_are_measured_and_enter_no_statistic(planted, tmp_path):
     for name in ("metrics.csv", "energy.csv", "last.ckpt"):
         (folder.path / name).unlink()
     runs, _, repeats = read_sweeps([trained.path, folder.path])
-    records = {run.id: run_record(run, PARTS) for run in runs}
+    records = {run.id: run_record(Request(("blocks",), traces=True), run) for run in runs}
     imported = records[f"b/{folder.name}"]
-    assert (imported["problems"], imported["energy"]["epochs"]) == ([], [0, 60, 120, 160])
+    assert (imported.problems, imported.energy.epochs) == ([], [0, 60, 120, 160])
     assert repeats == []
-    assert [s["runs"] for s in findings(runs, records)["settings"]] == [[f"a/{trained.name}"]]
+    assert [s.runs for s in findings(runs, records, [], Scope()).settings] == [
+        [f"a/{trained.name}"]
+    ]
 
 
 def test_the_two_embeddings_of_mlp2_are_averaged(made_up, tmp_path):

@@ -1,0 +1,149 @@
+"""Made-up sweeps on which the report once said more, or other, than its runs showed."""
+
+import cProfile
+import pstats
+import re
+from dataclasses import replace
+
+import pytest
+
+from analysis.report.findings import Scope, findings
+from analysis.report.page import render_page
+from analysis.report.record import Point, Record
+from analysis.report.runs import comparison_point, read_sweeps
+from analysis.report.summary import summary
+from analysis.stats.correlation import spearman
+from lit_grok.instruments.pooling import POSITIVE, Measure
+from lit_grok.instruments.verdict import Verdict
+
+NEVER = float("inf")
+
+
+def test_a_sentence_takes_its_size_and_its_p_value_from_one_statistic(made_up, found_in, tmp_path):
+    """C5 is the sooner at 18 seeds, and never groks at 2, so its mean is the larger."""
+    for seed in range(20):
+        long = {"last": 1000, "epochs": 1000}
+        made_up(tmp_path, "C4", seed, grok=150 + 10 * (seed % 3), **long)
+        made_up(tmp_path, "C5", seed, grok=100 if seed < 18 else None, **long)
+    found = found_in(tmp_path)
+    grok = found["settings"][0]["comparisons"][0]["grok"]
+    ratio = grok["restricted_mean"]["ratio"]
+    assert grok["log_rank"]["value"] > 1 and grok["log_rank"]["p"] < 0.01
+    assert ratio["value"] == pytest.approx(190 / 159.5) and ratio["p"] > 0.3
+    assert found["summary"][1] == (
+        "Counted up to epoch 1,000, by which not every run had grokked, C5 took 1.2 times as long "
+        f"to grok as C4. Over 20 seeds, that could be chance (p = {ratio['p']:.2g}). Seed by seed, "
+        "C5 was the sooner at 18 of them, which is unlikely to be chance (p = 0.0004)."
+    )
+
+
+def test_a_group_in_which_half_never_grok_ranks_as_harder(made_up, found_in, tmp_path):
+    epochs = {"C2": [100, 110, 120, None, None, None], "C3": [100, 110, 120, 130, 140, 150]}
+    for name, own in (epochs | {f"C{order}": [50] for order in range(4, 11)}).items():
+        for seed, grok in enumerate(own):
+            made_up(tmp_path, name, seed, grok=grok)
+    assert found_in(tmp_path)["settings"][0]["ranking"][-2:] == ["C3", "C2"]
+
+
+@pytest.mark.parametrize("groups", [9, 40])
+def test_one_group_that_groks_is_no_certain_correlation(groups):
+    found = spearman([1, *[2] * (groups - 1)], [100, *[NEVER] * (groups - 1)])
+    assert (found.value, found.p) == (1, pytest.approx(1 / groups, abs=0.005))
+
+
+@pytest.mark.parametrize("last", [0, 20])
+def test_a_run_that_diverged_never_groks(last, made_up, found_in, tmp_path):
+    for seed, grok in enumerate((100, 200, 300)):
+        made_up(tmp_path, "C5", seed, grok=grok, last=400, epochs=400)
+    for seed in (3, 4):
+        made_up(tmp_path, "C5", seed, last=last, epochs=50, status="diverged")
+    (group,) = found_in(tmp_path)["settings"][0]["groups"]
+    assert group["median_grok_epoch"]["value"] == 300
+    assert group["kaplan_meier"][-1]["share"] == pytest.approx(3 / 5)
+
+
+@pytest.mark.parametrize("stored", [0, None])
+def test_the_run_that_two_splits_share_counts_in_both(stored, made_up, found_in, tmp_path):
+    made_up(tmp_path, "C5", 0, grok=50, split_seed=stored)
+    made_up(tmp_path, "C4", 0, grok=50, split_seed=stored)  # only one arm has this group
+    for seed in range(1, 5):
+        for split in (0, None):
+            made_up(tmp_path, "C5", seed, grok=50, split_seed=split)
+    found = found_in(tmp_path)
+    counts = {
+        s["config"]["split_seed"]: {group["group"]: len(group["runs"]) for group in s["groups"]}
+        for s in found["settings"]
+    }
+    assert counts == {0: {"C5": 5}, None: {"C5": 5}} | {stored: {"C4": 1, "C5": 5}}
+    assert [point["runs"] for point in found["swept"][0]["slices"][0]["points"]] == [5, 5]
+    assert found["summary"][0] == "10 of 10 runs grokked."
+
+
+def judged(answer, share, changing=False):
+    numbers = {"accuracy": 1, "irrep_accuracy": 1, "coset_accuracy": share, "coset_share": share}
+    return Verdict.lacking(
+        "", answer=answer, **numbers, chance=0.05, pairs=9, still_changing=changing
+    )
+
+
+def test_two_groups_at_two_settings_and_two_seeds(made_up, found_in, tmp_path):
+    shares = {("A5", 0.01): 0.2, ("A5", 0.02): 0.3, ("SL(2,3)", 0.01): 0.6, ("SL(2,3)", 0.02): 0.9}
+    for name, lr in shares:
+        for seed in range(2):
+            made_up(tmp_path, name, seed, grok=50 + 10 * seed, lr=lr)
+
+    def measure(run):
+        share = shares[run.label, run.manifest.config.lr]
+        blocks = Measure("blocks_used", "used blocks", 2 + 2 * run.seed, "", POSITIVE, True)
+        probe = Measure("probe", "probe", None, "it has no normal subgroup", headline=True)
+        answer = "both" if share + run.seed / 3 > 0.8 else "irreps"
+        verdict = judged(answer, share, changing=share == 0.2)
+        return Record(point=Point("", 200, 1, 4), measures=[blocks, probe], verdict=verdict)
+
+    found = found_in(tmp_path, measure=measure)
+    evidence = "of its weight line up with cosets, against at most 5% by chance"
+    assert [line for line in found["summary"] if line.startswith("At mlp, lr 0.01")][:0:-1] == [
+        "At mlp, lr 0.01: A5 multiplies with irreps and not cosets at both seeds. Neurons with "
+        f"20% {evidence}, and that is still changing. This is at 4 times the grok epoch.",
+        "At mlp, lr 0.01: SL(2,3) multiplies with irreps and not cosets at 1 of 2 seeds; both "
+        f"irreps and cosets at 1. Neurons with 60% {evidence}. This is at 4 times the grok epoch.",
+    ]
+    assert re.findall(r"with (\d+)%", " ".join(found["summary"])) == ["60", "20", "90", "30"]
+    assert [g["verdict"]["answer"] for g in found["settings"][0]["groups"]] == ["mixed", "irreps"]
+    blocks = found["settings"][0]["groups"][0]["measures"]["blocks_used"]
+    assert [blocks[key] for key in ("value", "low", "high", "values")] == [3, None, None, [2, 4]]
+    assert "(2.000; 4.000)" in found["page"] and 'class="interval">[' not in found["page"]
+    assert found["page"].count("needs 5 seeds") == 1
+    assert "A5 has no value for “probe”: it has no normal subgroup." in found["page"]
+    assert found["page"].index('id="verdict"') < found["page"].index('id="outcomes"')
+
+
+@pytest.mark.parametrize(
+    ("groks", "point"), [([40, 50], 4), ([40, 60], 2), ([40, 110], 1.25), ([160], 1.25), ([], 1.25)]
+)
+def test_runs_are_compared_at_the_last_point_that_all_reached(groks, point, made_up, tmp_path):
+    for seed, grok in enumerate([*groks, None]):
+        made_up(tmp_path, "C5", seed, grok=grok)
+    assert comparison_point(read_sweeps([tmp_path])[0]) == point
+
+
+def test_the_work_grows_no_faster_than_the_settings(made_up, tmp_path):
+    made_up(tmp_path, "C5", 0, grok=50)
+    (run,), _, _ = read_sweeps([tmp_path])
+
+    def at(number):
+        config = run.manifest.config.model_copy(update={"lr": 1e-4 * (number + 1)})
+        return replace(
+            run, id=str(number), manifest=run.manifest.model_copy(update={"config": config})
+        )
+
+    def calls(settings):
+        runs = [*map(at, range(settings))]
+        with cProfile.Profile() as profile:
+            found = findings(runs, {run.id: Record() for run in runs}, [], Scope())
+            found.swept[0].figure = "none"
+            render_page(replace(found, summary=summary(found)), {"none": b""})
+        return pstats.Stats(profile).total_calls
+
+    _, few, more, most = map(calls, (20, 20, 120, 220))  # the first fills the caches
+    assert most - more == pytest.approx(more - few, rel=0.01)

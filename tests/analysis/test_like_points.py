@@ -26,9 +26,9 @@ def test_training_one_group_for_longer_changes_no_measure(tmp_path, capsys):
 
     assert sweep(out, *settings, "group=D12") == sweep(out, *settings, copy) == 0
     before = measures()
-    assert sweep(out, *settings, copy, "settle=4") == 0
+    assert sweep(out, *settings, copy, "settle=6") == 0
     assert measures() == before
-    assert all(1.15 < multiple < 1.35 for multiple, _ in before)
+    assert all(3.9 < multiple < 4.1 for multiple, _ in before)
 
 
 def test_the_used_blocks_of_real_runs_solve_the_task(tmp_path):

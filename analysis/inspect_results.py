@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
+from analysis.inspecting.choice import Part
 from analysis.inspecting.inspection import Inspection, origin
 from lit_grok.errors import DamagedFile, Undefined
 from lit_grok.instruments import Context
@@ -16,13 +16,10 @@ from lit_grok.runs.store import Store
 
 
 def inspection(
-    run: RunFolder, snapshot: Snapshot, parts: Iterable[Any] | None = None, **old: Any
+    run: RunFolder, snapshot: Snapshot, parts: Iterable[str | Part] | None = None
 ) -> Json:
     """What `inspect --json` prints for these parts, by default all, of a run's snapshot."""
-    parts = parts and [
-        getattr(p, "instrument", None) or (p if callable(p) else str(p)) for p in parts
-    ]
-    return Inspection(run, snapshot, parts, brief=bool(old)).json()
+    return Inspection(run, snapshot, parts).json()
 
 
 def traces(run: RunFolder, on_damage: Callable[[DamagedFile], None], *, fits: bool = True) -> Json:

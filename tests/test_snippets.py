@@ -63,7 +63,9 @@ def analyse(command, *words):
 def test_the_blocks_of_a_page_run(page, desk, monkeypatch):
     monkeypatch.chdir(desk)
     for text in snippets(page, "python"):
-        if not any(word in text for word in NEEDS_TRANSFORMER_LENS):
+        if "@instrument" in text:  # it counts by its file, which its first line names
+            Path(text.split()[1]).write_text(text)
+        elif not any(word in text for word in NEEDS_TRANSFORMER_LENS):
             exec(text, {})
     for text in snippets(page, "yaml"):
         Path("shown.yaml").write_text(text)

@@ -68,12 +68,13 @@ def print_inspection(inspection: Inspection, full: bool) -> None:
 def _scores(inspection: Inspection) -> str:
     s, scores = inspection.snapshot, measure_score(inspection.context)
     whole, test = scores["all"].accuracy, scores["test"].accuracy
+    is_dated = s.epoch or inspection.run.manifest().imported_from is None
+    its = f"At epoch {s.epoch:,} its" if is_dated else "Its"
     if whole is None:
-        return f"At epoch {s.epoch:,} it has no score: {scores['all'].undefined['accuracy']}."
+        return f"{its} accuracy is undefined, since {scores['all'].undefined['accuracy']}."
     on_test = "" if test is None else f"{test:.3f} on test pairs and "
     return (
-        f"At epoch {s.epoch:,} its accuracy is {on_test}{whole:.3f} on all pairs; "
-        f"chance is {1 / s.group.order:.3f}."
+        f"{its} accuracy is {on_test}{whole:.3f} on all pairs; chance is {1 / s.group.order:.3f}."
     )
 
 

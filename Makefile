@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test setup lint
+.PHONY: run check test setup lint
 
 run: setup
 	$(BIN)/python sweeps/run.py --space quick
 
+# The quick tests are those that train nothing under a Trainer, and start no other Python.
+check: setup lint
+	$(PYTEST) --quick -q
+
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 setup: .venv/project.installed
 

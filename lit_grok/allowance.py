@@ -13,18 +13,19 @@ _MOUNT = Path("/sys/fs/cgroup")
 
 
 def cores() -> int:
-    """Within its affinity, which is how SLURM allots them, and every quota above it."""
+    """The cores within this process's affinity, by which SLURM allots them, and every quota."""
     allowed = [cpu_count()]
     for folder in _cgroups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such file, or the word `max`
                 quota, period = map(int, " ".join(_read(folder / n) for n in names).split())
-                allowed += [math.ceil(quota / period)] * (quota > 0)
+                if quota > 0:
+                    allowed.append(math.ceil(quota / period))
     return min(allowed)
 
 
 def free_memory() -> int:
-    """In bytes, for it and its children together. Cached files count as free."""
+    """The bytes that this process and its children may yet take. Cached files count as free."""
     free = [psutil.virtual_memory().available]
     for folder in _cgroups("memory"):
         for limit, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
@@ -42,7 +43,7 @@ def process_limit() -> float:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """Its own control group and those above, in Linux's first and second layouts."""
+    """This process's control group and those above, in Linux's first and second layouts."""
     for line in _read(_MEMBERSHIP).splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -28,12 +28,12 @@ def count(text: str) -> int:
 
 
 def tell(message: object) -> None:
-    """One line for the user, on standard error, so that standard output can be piped."""
+    """Print one line for the user on standard error, so that standard output can be piped."""
     write_if_read(sys.stderr, f"{message}\n")
 
 
 def write_if_read(stream: IO[str], text: str) -> None:
-    """Once the stream's reader has left, as `head` does, this and later writes do no harm."""
+    """Write to a stream. Once its reader has left, as `head` does, writes do no harm."""
     try:
         stream.write(text)
         stream.flush()

@@ -2,8 +2,8 @@
 
 
 def counted(number: int, noun: str) -> str:
-    """`1 run`, `2,048 runs`."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """A number with its noun: `1 run`, `2,048 runs`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

@@ -38,7 +38,7 @@ WORKER_DIED = "it was not finished, because a worker process crashed or was kill
 
 
 @dataclass
-class Outcome:
+class Attempt:
     """How one callback fared on one run. `path` is its table, or None if it failed."""
 
     label: str
@@ -71,16 +71,16 @@ def replay_runs(
     written: dict[str, dict[RunFolder, Path]] = {watcher.label: {} for watcher in watchers}
     problems: set[str] = set()
 
-    def hear(run: RunFolder, outcome: Outcome) -> None:
-        for message in outcome.problems:
+    def hear(run: RunFolder, attempt: Attempt) -> None:
+        for message in attempt.problems:
             if message not in problems:
                 problems.add(message)
                 tell(f"error: {message}")
-        if outcome.path:
-            written[outcome.label][run] = outcome.path
-            print(outcome.path, flush=True)
-        if outcome.note:
-            tell(outcome.note)
+        if attempt.path:
+            written[attempt.label][run] = attempt.path
+            print(attempt.path, flush=True)
+        if attempt.note:
+            tell(attempt.note)
 
     ready = []
     for run in runs:
@@ -94,8 +94,8 @@ def replay_runs(
         for run, watcher in product(ready, watchers):
             with _progress() as bar, threads_at_most(workers):
                 advance = partial(_advance, bar, bar.add_task(f"{run.name}: {watcher.label}"))
-                outcome = _attempt(run, watcher, may_change, advance)
-            hear(run, outcome)
+                attempt = _attempt(run, watcher, may_change, advance)
+            hear(run, attempt)
     for sweep, label in product(sweeps, written):
         if own := {r: path for r, path in written[label].items() if r.path.parent == sweep}:
             print(write_sweep_table(sweep, label, own))
@@ -113,11 +113,11 @@ def _side_by_side(
     watchers: Sequence[Watcher],
     may_change: bool,
     workers: int,
-    hear: Callable[[RunFolder, Outcome], None],
+    hear: Callable[[RunFolder, Attempt], None],
 ) -> None:
     """Replay runs in workers, in order. A run's callbacks share results, so they take turns."""
 
-    def all_of(run: RunFolder) -> list[Outcome]:
+    def all_of(run: RunFolder) -> list[Attempt]:
         return [_attempt(run, watcher, may_change, lambda total: None) for watcher in watchers]
 
     provenance()  # once, so that every worker names the same commit
@@ -126,29 +126,29 @@ def _side_by_side(
             try:
                 with _progress() as bar:
                     bar.add_task(f"runs, {workers} at once", total=len(runs), completed=done)
-                    outcomes = future.result()
+                    attempts = future.result()
             except BrokenProcessPool:
-                outcomes = [Outcome("", problems=[f"{run.name}: {WORKER_DIED}"])]
-            for outcome in outcomes:
-                hear(run, outcome)
+                attempts = [Attempt("", problems=[f"{run.name}: {WORKER_DIED}"])]
+            for attempt in attempts:
+                hear(run, attempt)
 
 
 def _attempt(
     run: RunFolder, watcher: Watcher, may_change: bool, on_progress: Callable[[int], None]
-) -> Outcome:
-    outcome, name = Outcome(watcher.label), f"{run.name}: {watcher.label}"
+) -> Attempt:
+    attempt, name = Attempt(watcher.label), f"{run.name}: {watcher.label}"
 
     def on_damage(error: DamagedFile) -> None:
-        outcome.problems.append(f"{error}; it is kept, and left out")
+        attempt.problems.append(f"{error}; it is kept, and left out")
 
     try:
-        outcome.path, callback = replay(run, watcher, on_damage, on_progress, may_change)
+        attempt.path, callback = replay(run, watcher, on_damage, on_progress, may_change)
     except (Exception, SystemExit) as error:
-        outcome.problems.append(f"{name}: {describe(error)}{_line_in(watcher, error)}")
+        attempt.problems.append(f"{name}: {describe(error)}{_line_in(watcher, error)}")
     else:
         if isinstance(callback, InstrumentCallback) and callback.reason:
-            outcome.note = f"note: {name} is undefined: {callback.reason}"
-    return outcome
+            attempt.note = f"note: {name} is undefined: {callback.reason}"
+    return attempt
 
 
 def _progress() -> Progress:

@@ -10,7 +10,7 @@ from rich.constrain import Constrain
 from rich.table import Table
 
 from analysis.inspecting.inspection import Inspection
-from analysis.replaying.tables import Row, read_table
+from analysis.replaying.tables import SnapshotRow, read_table
 from callbacks.instruments import InstrumentCallback
 from callbacks.loading import Watcher
 from lit_grok.errors import Undefined
@@ -47,7 +47,9 @@ def _unlike_first(runs: Sequence[RunFolder]) -> list[RunFolder]:
     return [*dict.fromkeys([*firsts.values(), *runs])]
 
 
-def _findings(watcher: Watcher, run: RunFolder, rows: list[Row]) -> Iterator[RenderableType]:
+def _findings(
+    watcher: Watcher, run: RunFolder, rows: list[SnapshotRow]
+) -> Iterator[RenderableType]:
     tags = [tag for tag in rows[0].values if any(_is_number(row.values[tag]) for row in rows)]
     if not tags:
         yield "It is undefined at every snapshot." if rows[0].values else "It logged no number."
@@ -75,13 +77,13 @@ def _summary(watcher: Watcher, run: RunFolder, epoch: int) -> list[str]:
     return [line for line in lines if isinstance(line, str)]
 
 
-def _change(rows: Sequence[Row], tag: str) -> float:
+def _change(rows: Sequence[SnapshotRow], tag: str) -> float:
     """How far a tag moved from its first number to its last; above 1, relative to its size."""
     numbers = [float(row.values[tag]) for row in rows if _is_number(row.values[tag])]
     return abs(numbers[-1] - numbers[0]) / max(1, abs(numbers[0]), abs(numbers[-1]))
 
 
-def _over_time(rows: Sequence[Row], tags: Sequence[str], grok: int | None) -> Table:
+def _over_time(rows: Sequence[SnapshotRow], tags: Sequence[str], grok: int | None) -> Table:
     """The tags at up to five snapshots: the first, the last, and those about the grok."""
     last = rows[-1].epoch
     wanted = (grok / 2, grok, 2 * grok) if grok else (last / 4, last / 2, 3 * last / 4)

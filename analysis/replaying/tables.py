@@ -14,7 +14,7 @@ _SOURCE = ("epoch", "snapshot", "training_commit", "analysis_commit")
 
 
 @dataclass(frozen=True)
-class Row:
+class SnapshotRow:
     """One snapshot's line: its `source` columns, and by tag a number, `undefined` or nothing."""
 
     source: dict[str, str]
@@ -25,12 +25,12 @@ class Row:
         return int(self.source["epoch"])
 
 
-def read_table(path: Path) -> list[Row]:
+def read_table(path: Path) -> list[SnapshotRow]:
     with path.open(newline="", encoding="utf-8") as file:
         header, *lines = csv.reader(file)
     tags = header[len(_SOURCE) :]
     return [
-        Row(
+        SnapshotRow(
             dict(zip(_SOURCE, line, strict=False)),
             dict(zip(tags, map(_number, line[len(_SOURCE) :]), strict=True)),
         )

@@ -16,7 +16,7 @@ from sweeps.planning.trials import Allocation
 
 @dataclass(frozen=True)
 class Runner:
-    """`run` returns when the trials have ended, or have saved after a request to stop."""
+    """A place for trials. `run` returns when they have ended, or have saved on request."""
 
     hardware: Hardware
     run: Callable[[Allocation, StopRequest, Listener], None]

@@ -14,7 +14,7 @@ MAX_RUNS = 20_000
 
 @dataclass(frozen=True)
 class Axis:
-    """`folder` is where a relative path in a value starts."""
+    """One key's values, where they were typed, and the `folder` at which their paths start."""
 
     values: tuple[str, ...]
     origin: str

@@ -16,7 +16,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Card(NamedTuple):
-    """`number` is torch's index of it. `fault` says why it cannot be used at all."""
+    """A GPU. `number` is torch's index of it, and `fault` says why it cannot be used at all."""
 
     number: int
     name: str
@@ -43,7 +43,7 @@ def find_cards() -> list[Card]:
 
 
 def showing_only(cards: tuple[Card, ...]) -> dict[str, str]:
-    """The environment in which a new process sees just these."""
+    """The environment in which a new process sees just these cards."""
     visible = _visible()
     return {VISIBLE: ",".join(visible[c.number] if visible else str(c.number) for c in cards)}
 
@@ -59,7 +59,7 @@ def _try_all() -> list[Card]:
 
 
 def _try(number: int) -> Card:
-    """`is_available` is true even for a card that this build of torch has no code for."""
+    """Try a card out. `is_available` is true even for one that this torch has no code for."""
     import torch
 
     about = torch.cuda.get_device_properties(number)
@@ -77,7 +77,7 @@ def _try(number: int) -> Card:
 
 
 def _is_exclusive(uuid: str) -> bool:
-    """torch does not tell. A card whose mode is unknown is taken to be exclusive."""
+    """Whether a card takes only one process, which torch does not tell. If unknown, it does."""
     words = ["nvidia-smi", f"--id=GPU-{uuid}", "--query-gpu=compute_mode", "--format=csv,noheader"]
     try:
         return subprocess.run(words, capture_output=True, text=True).stdout.strip() != "Default"

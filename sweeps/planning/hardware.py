@@ -22,7 +22,7 @@ _SMALLER = "lower d_model, d_mlp or the group's order"
 
 @dataclass(frozen=True)
 class Hardware:
-    """`memory` is what the trials may take together, and `notes` what the user should be told."""
+    """The cores, memory and cards that the trials may take together, with notes for the user."""
 
     cores: int
     memory: float = math.inf
@@ -48,7 +48,7 @@ class Hardware:
         return replace(self, notes=(*self.notes, *notes))
 
     def with_usable(self, cards: Sequence[Card], device: str, jobs: Sequence[Job]) -> Self:
-        """Those of the cards that can train each job. With none, `auto` means the CPU."""
+        """This hardware with the cards that can train each job. With none, `auto` is the CPU."""
         needed = max(map(pack_bytes, jobs), default=0) / USABLE_ON_CARD
         faults = {card: card.fault or _shortage(card, needed) for card in cards}
         usable = tuple(card for card in cards if not faults[card])
@@ -76,7 +76,7 @@ def check_memory(jobs: Sequence[Job], memory: float, settings: Settings, where: 
 
 
 def check_disk(jobs: Sequence[Job], runs: int) -> list[str]:
-    """Refuses a run that may not fit, and warns where `runs` like these may not."""
+    """Refuse a run that may not fit, and warn where `runs` like these may not."""
     if not jobs:
         return []
     out = jobs[0].folder.path.parent
@@ -84,14 +84,16 @@ def check_disk(jobs: Sequence[Job], runs: int) -> list[str]:
     needs = {job: disk_bytes(job) for job in jobs}
     for job, needed in needs.items():
         if needed > free and needed - _stored_bytes(job) > free:
-            fewer = "set snapshots=events, " * (job.config.snapshots == "dense")
+            fewer = "set snapshots=events, " if job.config.snapshots == "dense" else ""
             raise InputError(
                 f"{job.name} may write {decimal(needed)}, and {out} has {decimal(free)} free; "
                 f"use another --out, {fewer}or {_SMALLER}"
             )
     total = sum(needs.values()) * runs // len(jobs)
+    if total <= free:
+        return []
     text = f"the runs may write {decimal(total)}, and {out} has {decimal(free)} free"
-    return [f"{text}; a full disk stops the sweep, which can then be resumed"] * (total > free)
+    return [f"{text}; a full disk stops the sweep, which can then be resumed"]
 
 
 def _stored_bytes(job: Job) -> int:

@@ -75,7 +75,7 @@ Domain = Range | tuple[str, ...]
 
 
 def parse_domain(key: str, values: tuple[str, ...]) -> Domain:
-    """`uniform(A, B)`, `loguniform(A, B)`, or else the values to choose from."""
+    """A key's domain: `uniform(A, B)`, `loguniform(A, B)`, or else values to choose from."""
     if key in RunConfig.kinds() or key == "task" or not any("(" in value for value in values):
         return values
     found = re.fullmatch(r"(log)?_?uniform\s*\(([^,]*),([^,]*)\)", values[0], re.IGNORECASE)

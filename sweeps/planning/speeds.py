@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 
 class Speeds(NamedTuple):
-    """The seconds for one of each."""
+    """The seconds that this machine takes for one operation of each kind."""
 
     multiply_add: float  # in a matrix product
     value: float  # a float that is read from memory, and written back
@@ -30,7 +30,7 @@ def speeds() -> Speeds:
 
 
 def _blas_is_narrow() -> bool:
-    """OpenBLAS takes a processor that it does not know for one with half our kernels' width."""
+    """Whether OpenBLAS takes this processor for one with half our kernels' width."""
     cores = {library.get("architecture") for library in threadpool_info()}
     return bool(cores & {"Haswell", "Zen"}) and get_host_cpu_features().get("avx512f", False)
 

@@ -12,21 +12,21 @@ from sweeps.planning.job import Job, Settings
 MOST_IN_PACK = 64
 MOST_PACKS_ON_CARD = 16  # while one pack's callbacks run on the host, the card steps another
 
-Trial = list[Job]
+Jobs = list[Job]  # of one trial
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """`more` is asked for further trials when those that wait have all been taken."""
+    """The trials that wait, and their room. `more` is asked when they have all been taken."""
 
-    trials: list[Trial]
+    trials: list[Jobs]
     settings: Settings
     at_once: int
     memory: float = math.inf
     card_share: float = 0.0
-    more: Callable[[], list[Trial]] = list
+    more: Callable[[], list[Jobs]] = list
 
-    def take(self, running: Iterable[Trial] = ()) -> Trial | None:
+    def take(self, running: Iterable[Jobs] = ()) -> Jobs | None:
         """The first trial that memory holds beside those. None is final only if there are none."""
         self.trials.extend([] if self.trials else self.more())
         used = sum(trial_bytes(trial, self.settings) for trial in running)
@@ -39,7 +39,7 @@ class Allocation:
 def allocate(
     jobs: Sequence[Job], hardware: Hardware, pack: int | None, settings: Settings
 ) -> Allocation:
-    """One run a core, in the order given; or packs, of `pack` runs or sized to the cards.
+    """Make trials: one run a core, in order; or packs, of `pack` runs or sized to the cards.
 
     A run that no pack takes is a trial of its own, on the same device.
     """
@@ -67,7 +67,7 @@ def allocate(
     return Allocation(trials, settings, at_once, hardware.memory, share)
 
 
-def _packs(jobs: Sequence[Job], at_least: int, largest: Callable[[Job], int]) -> list[Trial]:
+def _packs(jobs: Sequence[Job], at_least: int, largest: Callable[[Job], int]) -> list[Jobs]:
     shapes: dict[tuple[object, ...], list[Job]] = {}
     for job in jobs:
         setting = job.config.setting()

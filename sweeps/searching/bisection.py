@@ -9,10 +9,10 @@ from lit_grok.experiment import Experiment
 from lit_grok.runs.answers import Answer
 from sweeps.planning.plan import Plan
 from sweeps.planning.questions import Threshold, Values
-from sweeps.searching.point import At, Point
+from sweeps.searching.point import At, GridPoint
 
 
-class Bisection(Point):
+class Bisection(GridPoint):
     """A threshold at one point. Both ends are trained first, and tell on which side runs grok."""
 
     def __init__(

@@ -13,7 +13,7 @@ from sweeps.planning.plan import Plan
 from sweeps.planning.questions import Question, Threshold, Values
 from sweeps.planning.space import Space
 from sweeps.searching.bisection import Bisection
-from sweeps.searching.point import At, Point
+from sweeps.searching.point import At, GridPoint
 
 
 class Inquiry:
@@ -25,7 +25,7 @@ class Inquiry:
     def __init__(self, space: Space, question: Question, plan: Plan) -> None:
         self.plan = plan
         self._ended: dict[str, Update] = {}
-        self._waiting: dict[str, list[tuple[Point, At]]] = {}  # by the run's name
+        self._waiting: dict[str, list[tuple[GridPoint, At]]] = {}  # by the run's name
         read_answers(plan.out)  # a damaged file is told of before the training, not after it
         if space.size * question.most_runs > MAX_RUNS:
             raise InputError(
@@ -37,7 +37,7 @@ class Inquiry:
             alike = stored.setdefault((manifest.table_hash, manifest.config.seed), [])
             alike.append(manifest.config)
 
-        self.points: dict[str, Point] = {}
+        self.points: dict[str, GridPoint] = {}
         resolver = Resolver()
         for arm, config in space.configs():
             with space.locating_errors(arm):
@@ -91,7 +91,7 @@ class Inquiry:
         self._stirred = {}
         return jobs
 
-    def _start(self, point: Point, at: At) -> list[Job]:
+    def _start(self, point: GridPoint, at: At) -> list[Job]:
         """The job to train, unless it is done or under way: two values may mean one run."""
         job = point.start(at)
         if at in point.trials:
@@ -106,7 +106,7 @@ class Inquiry:
 
 def _point(
     question: Question, plan: Plan, arm: str, resolve: Callable[[Values], Experiment]
-) -> Point:
+) -> GridPoint:
     if isinstance(question, Threshold):
         return Bisection(question, plan, arm, resolve)
     from sweeps.searching.optimisation import Optimisation  # imports Optuna

@@ -10,7 +10,7 @@ from lit_grok.runs.answers import Answer, Trial
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
 from sweeps.planning.questions import Range, Search, Values
-from sweeps.searching.point import At, Point
+from sweeps.searching.point import At, GridPoint
 from sweeps.searching.suggestions import FIRST_TRIALS, Suggester
 
 # Optuna comes back to settings that it has tried. After this many in a row, draws are blind ...
@@ -18,7 +18,7 @@ GUIDED_DRAWS = 20
 BLIND_DRAWS = 20  # ... and after this many for each trial so far, no setting is left.
 
 
-class Optimisation(Point):
+class Optimisation(GridPoint):
     """A search at one point.
 
     Only its first trials are drawn blind, so further ones wait for their results, and from then

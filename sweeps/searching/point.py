@@ -22,7 +22,7 @@ from sweeps.planning.questions import Question, Values
 At = tuple[Any, ...]  # a value for each searched key
 
 
-class Point(ABC):
+class GridPoint(ABC):
     """A question at one point of a grid. `resolve` makes its experiment with some keys replaced.
 
     Every run that has been asked for is in `jobs`. Once it has ended it is in `trials` too, as

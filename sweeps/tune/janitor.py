@@ -16,14 +16,14 @@ import psutil
 
 @contextmanager
 def cleared_afterwards(scratch: str) -> Iterator[None]:
-    """The janitor waits on a pipe, which closes at the end of this block or of this process."""
+    """Start the janitor. It waits on a pipe, which closes when this block or process ends."""
     words = [sys.executable, "-P", __file__, scratch, str(os.getpid())]
     with subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True):
         yield
 
 
 def _clear(scratch: str, driver: int) -> None:
-    """Ray's processes rename themselves, but each one writes a log in the scratch folder."""
+    """Kill the processes that write a log in the scratch folder, and remove the folder."""
     logs = f"{os.path.realpath(scratch)}{os.sep}session_"
     for process in psutil.process_iter(["open_files"]):
         written = (

@@ -23,11 +23,11 @@ Node = dict[str, Any]
 
 
 class _Gone(Exception):
-    """Holds a node's id. Ray lists a dead node as alive until its health checks have failed."""
+    """A node, by its id, has died. Ray lists it as alive until its health checks have failed."""
 
 
 def survey(scratch: Path, options: Options, jobs: list[Job]) -> tuple[Hardware, int]:
-    """With the memory that each trial asks for, which is that of the largest.
+    """The cluster's hardware, and the memory that each trial asks for: that of the largest.
 
     Tune would wait for ever on a request that no node can meet, so that is refused here.
     """
@@ -83,7 +83,7 @@ def _count(node: Node, resource: str) -> int:
 
 
 def _ask(nodes: list[Node], about_cards: bool, *question: Any) -> list[Card]:
-    """A task that asks for no GPU still sees them all."""
+    """Check these nodes, and return their cards. A task that asks for no GPU sees them all."""
     probe: Any = ray.remote(_probe).options
     asked = [
         probe(
@@ -111,7 +111,7 @@ def _answer(node: Node, question: Any) -> list[Card]:
 def _probe(
     scratch: Path, version: str, settings: Settings, classes: list[Experiment], about_cards: bool
 ) -> list[Card] | str:
-    """Runs on a node. Returns its cards, or what is wrong with the node."""
+    """Run on a node, and return its cards, or what is wrong with it."""
     if lit_grok.__version__ != version:
         return f"has lit-grok {lit_grok.__version__}, and this machine has {version}"
     try:

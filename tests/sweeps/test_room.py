@@ -165,7 +165,7 @@ def test_the_disk_that_is_planned_bounds_what_a_run_writes(grokked_sweep):
 
 
 def test_what_is_likely_is_shown_once_runs_of_the_setting_have_grokked(tmp_path):
-    plan = planned(tmp_path, "group=D24", "seed=0..2", "epochs=8000")
+    plan = planned(tmp_path, "group=D24", "seed=0..2", "epochs=8000", "settle=0.25")
     forecast, (first, *rest) = Forecast(plan), [job.name for job in plan.jobs]
     for job in plan.jobs:
         forecast.add(job)

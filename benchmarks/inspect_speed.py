@@ -1,4 +1,4 @@
-"""CPU seconds beyond start-up, and peak memory, of `inspect` on one thread.
+"""CPU seconds beyond start-up, and peak memory, of `inspect --full` on one thread.
 
 Each case runs in a fresh process with nothing stored, on a model at its initial weights.
 
@@ -61,7 +61,7 @@ def measure(path: Path, only: str | None) -> tuple[float, float]:
 
     start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        inspect_run(path, None, only, as_json=False)
+        inspect_run(path, None, only, as_json=False, full=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 

@@ -106,6 +106,17 @@ def test_editing_a_users_instrument_measures_afresh(tiny_sweep, tmp_path):
         assert run.measure(f"{tmp_path}/mine.py:mine") == answer
 
 
+def test_editing_a_file_that_a_users_instrument_imports_measures_afresh(tiny_sweep, tmp_path):
+    run = open_run(only_run(shutil.copytree(tiny_sweep, tmp_path / "copy")).path)
+    (tmp_path / "mine.py").write_text(
+        "from helper import ANSWER\nfrom lit_grok.instruments import instrument\n"
+        "@instrument()\ndef mine(c): return ANSWER"
+    )
+    for answer in (1, 2):
+        (tmp_path / "helper.py").write_text(f"ANSWER = {answer}")
+        assert run.measure(f"{tmp_path}/mine.py:mine") == answer
+
+
 def test_a_users_instrument_that_is_wrong_is_named(tiny_sweep, tmp_path, capsys):
     out = shutil.copytree(tiny_sweep, tmp_path / "copy")
     for command in (["replay", "--callback"], ["report", "--only"], ["inspect", "--only"]):

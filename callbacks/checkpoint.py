@@ -1,110 +1,115 @@
 """last.ckpt and the manifest: written between steps, and all that an exact resume needs."""
 
 import copy
-import io
-import pickle
 import time
+from collections.abc import Sequence
 from typing import Any, cast
 
-import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_grok.errors import RunError
-from lit_grok.naming.user_code import is_library_class
+from callbacks.run_state import RunState, Stored
+from lit_grok.errors import NotRepeated
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.snapshot import Snapshot
+from lit_grok.runs.witness import Step
 from lit_grok.training.logger import RunLogger
-from lit_grok.training.module import GrokModule
-from lit_grok.training.optimizer_state import (
-    is_same_optimizer,
-    load_optimizer_state,
-    optimizer_state,
-)
 from lit_grok.training.trainer import BetweenSteps, GrokTrainer
 
 INTERVAL = 20.0  # seconds; a step or a callback may then take 40 more within the promised minute
 
 
 class LastCheckpoint(Checkpoint, BetweenSteps):
-    """Comes after the other callbacks, so that it stores what they made of this epoch."""
+    """Saves and resumes a run. It comes last, and so stores what the others made of this epoch.
 
-    def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+    With users' code, a checkpoint is held back until the next step has been taken, and records
+    what that did. A resume must do the same. At the run's end, that step is then taken back.
+    `arithmetic` names the hardware and code on which it has to repeat bit for bit.
+    """
+
+    def __init__(self, folder: RunFolder, manifest: Manifest, arithmetic: str) -> None:
+        self.folder, self.manifest, self.arithmetic = folder, manifest, arithmetic
         self.saved_at = time.monotonic()
-        self.idle_states: dict[str, Any] = {}  # of callbacks that this command does not run
-        self._resumed: dict[str, Any] | None = None
+        self.is_closing = False  # whether the step now being taken is past the run's end
+        self._held: tuple[Snapshot, Stored] | None = None
+        self._resumed: Stored | None = None
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if cast(GrokModule, pl_module).epoch == 0:
-            self.save(cast(GrokTrainer, trainer))
+    def attach(self, trainers: Sequence[GrokTrainer]) -> None:
+        """Give it the run's Trainer, and then that of any watchers."""
+        self.trainer, self.state = trainers[0], RunState(trainers)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.should_stop or time.monotonic() - self.saved_at > INTERVAL:
-            self.save(cast(GrokTrainer, trainer))
+    def resume(self, stored: Stored) -> None:
+        """Begin to restore the run, before the fit. Two of its hooks finish that."""
+        cast(RunLogger, self.trainer.logger).rewind(stored["logs"])
+        self.state.restore_before_setup(stored)
+        self._resumed = stored
 
-    def save(self, trainer: GrokTrainer) -> None:
-        module = trainer.module
-        states = {state_key(callback): callback.state_dict() for callback in trainer.callbacks}
-        stored = {
-            "optimizer": optimizer_state(trainer),
-            "callbacks": self.idle_states | {key: state for key, state in states.items() if state},
-            "logs": cast(RunLogger, trainer.logger).position(),
-            "interference": self.manifest.model_dump(include={"changed_by", "stopped_by"}),
-        }
-        own = {*stored}
-        if module.config.has_user_code or self.manifest.changed_by:
-            check_storable(stored["optimizer"], "the optimizer or its schedule")
-        for callback in trainer.callbacks:
-            callback.on_save_checkpoint(trainer, module, stored)
-            added = {key: stored[key] for key in stored.keys() - own}
-            if not _is_ours(callback) and (states[state_key(callback)] or added):
-                what = f"callback `{type(callback).__name__}`"
-                check_storable([states[state_key(callback)], added], what)
-        module.snapshot().save(self.folder.checkpoint_path, **stored)
-        self.write_manifest(module)
-
-    def restore(self, trainer: GrokTrainer, stored: dict[str, Any]) -> None:
-        """Before the fit. `restore_after_setup` and `on_train_start` then finish the work."""
-        module = trainer.module
-        cast(RunLogger, trainer.logger).rewind(stored["logs"])
-        module.model.load_state_dict(stored["state_dict"], strict=False)
-        module.epoch = stored["epoch"]
-        self.idle_states, self._resumed = dict(stored["callbacks"]), stored
-        self._restore_callbacks(trainer, ours=True)
-
-    def restore_after_setup(self, trainer: GrokTrainer, module: GrokModule) -> None:
-        """Users' callbacks, as in Lightning; and the optimiser, unless it is yet to be replaced."""
+    def after_setup(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Restore users' callbacks. This has to come before their own `on_fit_start`."""
         if self._resumed:
-            self._restore_callbacks(trainer, ours=False)
-            if is_same_optimizer(trainer, self._resumed["optimizer"]):
-                load_optimizer_state(trainer, copy.deepcopy(self._resumed["optimizer"]))
-
-    def _restore_callbacks(self, trainer: GrokTrainer, ours: bool) -> None:
-        assert self._resumed is not None
-        for callback in trainer.callbacks:
-            if _is_ours(callback) == ours:
-                callback.on_load_checkpoint(trainer, trainer.module, self._resumed)
-                if state_key(callback) in self.idle_states:
-                    callback.load_state_dict(self.idle_states.pop(state_key(callback)))
+            self.state.restore_after_setup(self._resumed)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """The checkpoint already holds what callbacks do at a start, so it is loaded over that."""
-        module, stored, self._resumed = cast(GrokModule, pl_module), self._resumed, None
-        if stored is None:
-            return
-        lacks_code = stored.get("altered") and not (module.altered or module.added_hooks)
-        if lacks_code or stored["state_dict"].keys() != module.model.state_dict().keys():
-            raise RunError(
-                "a callback changed the model's code in mid-run, which a resume cannot repeat; "
-                "have it do so in `setup`, or write the model as a class, under the key `model`"
-            )
-        module.hooks_only_watch &= not stored.get("altered")
-        module.model.load_state_dict(stored["state_dict"])
-        load_optimizer_state(cast(GrokTrainer, trainer), stored["optimizer"])
+        """The checkpoint already holds what modifiers do at a start, so it is loaded over that."""
+        self.state.follow_attributes()
+        if self._resumed:
+            self.state.restore_training(self._resumed)
+            self.trainer.steps_singly = "next_step" in self._resumed
+            self._resumed = self._resumed if self.trainer.steps_singly else None
 
-    def write_manifest(self, module: GrokModule) -> None:
-        now, history, manifest = time.monotonic(), module.history, self.manifest
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.trainer.module.epoch == 0 and not trainer.should_stop:
+            self._save()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        self.trainer.steps_singly = False
+        if resumed := self._resumed:
+            self._resumed = None
+            if not self._step(resumed, outputs).repeats(Step(**resumed["next_step"])):
+                raise NotRepeated(
+                    f"its step from epoch {resumed['epoch']:,} was not the same again"
+                )
+        if self._held:
+            snapshot, stored = self._held
+            self._write(snapshot, stored | {"next_step": self._step(stored, outputs)._asdict()})
+            if self.is_closing:
+                self.trainer.module.epoch, trainer.should_stop = snapshot.epoch, True
+            else:
+                self._held = None
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.is_closing:
+            self.take_back()
+        elif trainer.should_stop or time.monotonic() - self.saved_at > INTERVAL:
+            self._save()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        """Write a checkpoint whose next step has failed, as a schedule may past its end."""
+        if self._held and self.trainer.steps_singly:
+            self._write(*self._held)
+
+    def take_back(self) -> None:
+        """Undo the step past the run's end, so that the closing hooks find the run as it ended."""
+        assert self._held is not None
+        (snapshot, stored), self._held = self._held, None
+        cast(RunLogger, self.trainer.logger).rewind(stored["logs"])
+        self.state.undo(stored | {"epoch": snapshot.epoch})
+        self.trainer.should_stop, self.is_closing = True, False
+
+    def save_diverged(self, finite: Snapshot | None) -> None:
+        """Store the last finite evaluation's network, which can still be analysed."""
+        snapshot, stored = self.state.capture()
+        stored.pop("training_weights", None)
+        self._write(finite or snapshot, stored)
+
+    def write_manifest(self) -> None:
+        module, manifest = self.trainer.module, self.manifest
+        now, history = time.monotonic(), module.history
         manifest.seconds = round(manifest.seconds + now - self.saved_at, 3)
         self.saved_at = now
         manifest.events = list(history.events)
@@ -113,25 +118,17 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         manifest.engine = "+".join(engines)
         self.folder.write_manifest(manifest)
 
+    def _save(self) -> None:
+        snapshot, stored = self.state.capture()
+        if not snapshot.config.has_user_code:
+            return self._write(snapshot, stored)
+        self._held, self.trainer.steps_singly = (snapshot, copy.deepcopy(stored)), True
+        self.is_closing, self.trainer.should_stop = self.trainer.should_stop, False
 
-def state_key(callback: Callback) -> str:
-    """A user's own class called `Events` must not take the place of ours."""
-    return callback.state_key if _is_ours(callback) else f"user:{callback.state_key}"
+    def _write(self, snapshot: Snapshot, stored: Stored) -> None:
+        snapshot.save(self.folder.checkpoint_path, **stored, stopped_by=self.manifest.stopped_by)
+        self.write_manifest()
 
-
-def check_storable(state: object, owner: str) -> None:
-    """A state that `weights_only` refuses would make the whole checkpoint unreadable."""
-    buffer = io.BytesIO()
-    try:
-        torch.save(state, buffer)
-        torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
-    except (pickle.PickleError, AttributeError, TypeError) as error:
-        raise RunError(
-            f"{owner} has a state that cannot be stored safely; "
-            "it may hold only tensors and built-in types"
-        ) from error
-
-
-def _is_ours(callback: Callback) -> bool:
-    cls = type(callback)
-    return cls.__module__.partition(".")[0] == "callbacks" and is_library_class(cls)
+    def _step(self, stored: Stored, outputs: Any) -> Step:
+        before, after = stored["training_weights"], self.trainer.module.model.state_dict()
+        return Step.between(before, after, float((outputs or {}).get("loss", 0)), self.arithmetic)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from lightning import LightningModule, Trainer
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard import FileWriter, SummaryWriter
 
 from callbacks.base import RunCallback
 from callbacks.heatmap import paint_energy
@@ -65,7 +65,7 @@ class IsotypicEnergy(RunCallback):
         )
         # `add_image` would encode three channels at a slow setting.
         summary = Summary(value=[Summary.Value(tag="energy_over_time/embed", image=image)])
-        writer._get_file_writer().add_summary(summary, module.epoch)
+        cast(FileWriter, writer.file_writer).add_summary(summary, module.epoch)
 
     def state_dict(self) -> dict[str, Any]:
         shares = torch.stack(list(self.columns.values())) if self.columns else torch.empty(0)

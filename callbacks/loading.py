@@ -1,5 +1,8 @@
 """From what follows `--callback` to a callback for each run."""
 
+import hashlib
+import inspect
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -8,7 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    ProgressBar,
+)
 
 from callbacks.energy import IsotypicEnergy
 from callbacks.instruments import InstrumentCallback
@@ -16,6 +24,7 @@ from lit_grok.command import describe
 from lit_grok.errors import InputError, unknown
 from lit_grok.instruments.registry import Instrument, built_in, find_instrument, instruments_in
 from lit_grok.naming import registry
+from lit_grok.naming.instances import named_attributes
 from lit_grok.naming.kinds import MODIFIER, Kind
 from lit_grok.naming.spec import Spec, parse_spec
 from lit_grok.training.trainer import STEP_HOOKS, hooks_used
@@ -27,7 +36,10 @@ _CALLBACK = Kind("callback", None, MODIFIER.bases)
 
 @dataclass(frozen=True)
 class Watcher:
-    """A callback that is no part of a run's identity. `sample` is one to look at."""
+    """What follows `--callback`. `sample` is one to look at.
+
+    Unless it `is_modifier`, it is no part of a run's identity.
+    """
 
     spec: Spec
     make: Callable[[], Callback]
@@ -40,7 +52,7 @@ class Watcher:
 
     @property
     def label(self) -> str:
-        """For a file's name: an instrument's own, or FILE-Class, with any arguments."""
+        """Its file's name in replay: an instrument's own, or FILE-Class, with any arguments."""
         if isinstance(self.sample, InstrumentCallback):
             return self.sample.instrument.label
         source, given = Path(self.spec.source).name.removesuffix(".py"), self.spec.kwargs.items()
@@ -51,9 +63,19 @@ class Watcher:
     def step_hooks(self) -> list[str]:
         return hooks_used(self.sample, STEP_HOOKS)
 
+    @property
+    def is_lightnings(self) -> bool:
+        """Whether it is one of Lightning's that are known only to watch, and so need no copy."""
+        return type(self.sample) in (EarlyStopping, LearningRateMonitor, ModelCheckpoint)
+
+    @property
+    def is_modifier(self) -> bool:
+        """Whether it has to take part in training, since replay cannot call all of its hooks."""
+        return bool(self.step_hooks) and not self.is_lightnings
+
 
 def load_watchers(given: Iterable[Given], folder: Path) -> list[Watcher]:
-    """Each once. A file or module is looked for in `folder` first."""
+    """Load each callback once. A file or module is looked for in `folder` first."""
     watchers = (load_watcher(one, folder) for one in given)
     return [
         *{
@@ -63,12 +85,14 @@ def load_watchers(given: Iterable[Given], folder: Path) -> list[Watcher]:
 
 
 def load_watcher(given: Given, folder: Path) -> Watcher:
-    """From NAME, FILE.py:Class or module:Class with any arguments, or from a script's own."""
+    """Load NAME, FILE.py:Class or module:Class with any arguments, or take a script's own."""
     if isinstance(given, Callback):
-        watcher = Watcher(registry.spec_of(type(given)), lambda: given, given, given)
+        watcher = Watcher(_spec_of_instance(given), lambda: given, given, given)
     elif isinstance(given, Instrument):
         found = find_instrument(given, folder)
-        spec = Spec(found.name, "script" * bool(found.code), (), dict(found.arguments), found.code)
+        spec = Spec(
+            found.name, "script" if found.code else "", (), dict(found.arguments), found.code
+        )
         watcher = replace(_measuring(spec, found), given=given)
     elif not (spec := _spec(given)).source or (
         isinstance(given, str)
@@ -94,6 +118,22 @@ def load_watcher(given: Given, folder: Path) -> Watcher:
             "none: sweeps, `train` and replay draw their own"
         )
     return watcher
+
+
+def _spec_of_instance(given: Callback) -> Spec:
+    """A name that tells a watcher from another of its class. Nothing is ever made from it."""
+
+    def short(value: object) -> object:
+        is_short = value is None or (isinstance(value, int | str) and len(repr(value)) < 80)
+        if is_short or (type(value) is float and math.isfinite(value)):
+            return value
+        return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+
+    arguments = {key: short(value) for key, value in named_attributes(given).items()}
+    parameters = inspect.signature(type(given)).parameters
+    defaults = {key: short(parameter.default) for key, parameter in parameters.items()}
+    own = {key: value for key, value in arguments.items() if defaults.get(key, ...) != value}
+    return replace(registry.spec_of(type(given)), kwargs=own)
 
 
 def _measuring(spec: Spec, instrument: Instrument[Any]) -> Watcher:

@@ -2,11 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from callbacks.base import RunCallback
 from lit_grok.events import COMPARISON_POINTS, GROK_STREAK, SOLVED, EventDetector
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.snapshot import Snapshot
+from lit_grok.runs.witness import Witness
 from lit_grok.training.module import GrokModule
 
 AROUND_EVENT = 6  # evaluations on each side
@@ -94,41 +94,50 @@ class DenseSnapshots(RunCallback):
         self.folder = folder
         self.chooser = Chooser()
         self.written: set[int] = set()
-        self.recent: deque[tuple[int, dict[str, Tensor]]] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
+        self.recent: deque[Snapshot] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
+        self._stored: list[tuple[int, dict[str, Tensor], dict[str, Any] | None]] = []
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Make snapshots again of the weights that last.ckpt held in the ring."""
+        now = cast(GrokModule, pl_module).snapshot() if self._stored else None
+        while now and self._stored:
+            epoch, weights, seen = self._stored.pop(0)
+            witness = Witness(**seen) if seen else None
+            self.recent.append(replace(now, epoch=epoch, weights=weights, witness=witness))
 
     def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
-        now, eval_every = module.snapshot(), module.config.eval_every
-        self.recent.append((now.epoch, dict(now.weights)))
-        is_dense = module.config.snapshots == "dense"
+        self.recent.append(module.as_evaluated() or module.snapshot())
+        is_dense, eval_every = module.config.snapshots == "dense", module.config.eval_every
         history = cast(EventDetector, module.history)
         chosen = self.chooser.choose(history, eval_every, is_dense)
-        for epoch, weights in self.recent:
-            if epoch // eval_every in chosen and epoch not in self.written:
+        for snapshot in self.recent:
+            if snapshot.epoch // eval_every in chosen and snapshot.epoch not in self.written:
                 self.folder.snapshots_dir.mkdir(exist_ok=True)
-                replace(now, epoch=epoch, weights=weights).save(self.folder.snapshot_path(epoch))
-                self.written.add(epoch)
-        if not is_dense:  # only a streak can yet be chosen, and last.ckpt holds what is kept
-            first = now.epoch if history.epoch_of("grok") else min([*history.streak, now.epoch])
-            while self.recent[0][0] < first:
+                snapshot.save(self.folder.snapshot_path(snapshot.epoch))
+                self.written.add(snapshot.epoch)
+        if not is_dense:  # only a streak that is not yet confirmed can still be chosen
+            first = min([module.epoch, *([] if history.epoch_of("grok") else history.streak)])
+            while self.recent[0].epoch < first:
                 self.recent.popleft()
 
-    def latest(self) -> tuple[int, Mapping[str, Tensor]] | None:
-        """The last evaluation's epoch and weights."""
+    def latest(self) -> Snapshot | None:
+        """The network of the last finite evaluation."""
         stored = max(self.written, default=-1)
-        if self.recent and self.recent[-1][0] >= stored:
+        if self.recent and self.recent[-1].epoch >= stored:
             return self.recent[-1]
         path = self.folder.snapshot_path(stored)
-        return (stored, Snapshot.load(path).weights) if path.exists() else None
+        return Snapshot.load(path) if path.exists() else None
 
     def state_dict(self) -> dict[str, Any]:
+        unwritten = (s for s in self.recent if s.epoch not in self.written)
         return {
             "schedule": self.chooser.model_dump(),
             "written": sorted(self.written),
-            "recent": [entry for entry in self.recent if entry[0] not in self.written],
+            "recent": [
+                (s.epoch, dict(s.weights), s.witness and s.witness._asdict()) for s in unwritten
+            ],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.chooser = Chooser.model_validate(state_dict["schedule"])
-        self.written = set(state_dict["written"])
-        self.recent.clear()
-        self.recent.extend(state_dict["recent"])
+        self.written, self._stored = set(state_dict["written"]), list(state_dict["recent"])

@@ -30,8 +30,10 @@ MAX_WIDTH = 8192
 MAX_LAYERS = 64
 MAX_EPOCHS = 100_000_000
 MAX_SEED = 2**32 - 1  # torch's generator reads only 32 bits
+# An optimiser's eps from which it makes no difference that a second moment below 1e-38 becomes 0
+LEAST_EPS = 1e-12
 NONE = "none"
-_NULLS = (NONE, "null", "~")
+NULLS = (NONE, "null", "~")
 _DECOUPLED = ("adamw", "adafactor", "muon")
 
 
@@ -109,7 +111,7 @@ class RunConfig(BaseModel):
         if not isinstance(value, str):
             return str(value) if hasattr(value, "__fspath__") else value
         word = value.strip().lower()
-        if type(None) in types and word in _NULLS:
+        if type(None) in types and word in NULLS:
             return None
         if int in types and re.fullmatch(r"\d+(\.\d*)?e\+?\d+", word):
             return float(word)
@@ -248,7 +250,7 @@ def _named(kind: Kind, value: Any) -> Any:
     """A spec's text, from text or a class; for modifiers also an instance, None, or several."""
     items = [value]
     if kind is MODIFIER:
-        if not value or str(value).strip().lower() in _NULLS:
+        if not value or str(value).strip().lower() in NULLS:
             return NONE
         items = split_outside_brackets(value, "+") if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]

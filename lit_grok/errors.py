@@ -36,6 +36,10 @@ class Undefined(RunError):
     """An instrument has no meaning for this model or task. The message is the reason."""
 
 
+class NotRepeated(RunError):
+    """A resumed run is not the one that was saved. The message says how that shows."""
+
+
 class Diverged(Exception):
     """A run's loss or weights are no longer finite. That is a result, not a failure."""
 

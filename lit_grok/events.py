@@ -12,7 +12,6 @@ SOLVED_LEAK_FREE = 0.9
 GROK_STREAK = 5  # evaluations in a row that confirm grokking ...
 GROK_SPAN = 40  # ... or the epochs that a shorter streak must span
 COMPARISON_POINTS = (1.25, 2, 4)  # times the grok epoch: where runs are compared
-COMPARED_AT = COMPARISON_POINTS[0]
 ONSET_RISE = 0.1
 SHARP_FACTOR = 2.0
 MAX_SHARP_CHANGES = 200  # that are listed; a long run can oscillate without end

@@ -1,12 +1,12 @@
 """The threads that work may use, and the state of the processor that its bits depend on."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -49,7 +49,7 @@ def side_by_side(
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums that are split over threads do not repeat. For torch, and NumPy's and SciPy's BLAS."""
+    """Keep torch and the BLAS to one thread, since sums that are split up do not repeat."""
     if _LIMITED.get():  # finding the libraries again would take milliseconds
         yield
         return
@@ -64,14 +64,17 @@ def one_thread() -> Iterator[None]:
 
 
 def is_flushing_denormals() -> bool:
-    return bool(np.float32(1e-38) * np.float32(0.5) == 0)
+    return sys.float_info.min / 2 == 0
 
 
 @contextmanager
-def denormals_flushed() -> Iterator[None]:
-    """Weight decay drives dead neurons below 1e-38, where some processors slow a hundredfold."""
+def denormals_flushed(is_on: bool = True) -> Iterator[None]:
+    """Take numbers below 1e-38 for 0, or do not.
+
+    Weight decay drives dead neurons there, where some processors slow a hundredfold.
+    """
     was_on = is_flushing_denormals()
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(is_on)
     try:
         yield
     finally:

@@ -20,7 +20,11 @@ def parser() -> argparse.ArgumentParser:
     for flag, metavar, about in (
         ("--set", "KEY=V1,V2", "replace one axis in every arm; a range is seed=0..5"),
         ("--arm", "NAME", "only this arm"),
-        ("--callback", "NAME|module:Class", "also run this callback, which only watches"),
+        (
+            "--callback",
+            "NAME|module:Class",
+            "also run this callback; one with a step hook is a modifier",
+        ),
     ):
         top.add_argument(
             flag, action="append", default=[], metavar=metavar, help=f"{about}; repeatable"
@@ -34,20 +38,19 @@ def parser() -> argparse.ArgumentParser:
         "--pack", type=count, metavar="N", help="runs in one trial; default: 1, or as fit a GPU"
     )
     top.add_argument(
-        "--dry-run", action="store_true", help="list the runs, with the time and disk they need"
+        "--dry-run", action="store_true", help="list the runs or arms, with their time and disk"
     )
     return top
 
 
 def dispatch(args: argparse.Namespace) -> int:
-    from sweeps.execution.sweep import Sweep
+    from sweeps.execution.sweep import SweepCommand
     from sweeps.planning.options import Options
     from sweeps.planning.plan import Plan, make_plan
     from sweeps.planning.space import Space
     from sweeps.searching.inquiry import Inquiry
     from sweeps.terminal.console import make_console
     from sweeps.terminal.summary import print_spaces
-    from sweeps.tune.cluster import prepare_for_ray
 
     console = make_console()
     if args.list:
@@ -58,17 +61,16 @@ def dispatch(args: argparse.Namespace) -> int:
     options = Options(
         args.device, args.address, tuple(args.callback), args.in_process, args.workers, args.pack
     )
+    space = options.with_modifiers(space)
     out, inquiry = out.expanduser().absolute(), None
     if space.question:
-        if not (args.in_process or args.dry_run):
-            prepare_for_ray(args.address)  # a search imports it
         plan = Plan.empty(out, options.callback_names)
         inquiry = Inquiry(space, space.question, plan)
     else:
         plan = make_plan(space, out, options.callback_names)
-    sweep = Sweep(plan, options, console, inquiry)
+    sweep = SweepCommand(plan, options, console, inquiry)
     if args.dry_run:
-        sweep.print_dry_run()
+        sweep.print_plan(is_dry=True)
         return 0
     return sweep.run()
 

@@ -1,17 +1,21 @@
 """Runs stored in each format. Every later release must open, resume and replay them as they are."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from support.lab import ROOT, analyze, only_run, rows, sweep
+from support.lab import ROOT, analyze, contents, only_run, rows, sweep
 
+from analysis import open_run
 from lit_grok import GrokModule
-from lit_grok.errors import InputError
+from lit_grok.errors import InputError, Undefined
 from lit_grok.runs.snapshot import open_snapshot
+from sweeps import train
 
 SETTINGS = ("group=S3", "seed=0", "model=transformer", "d_model=4", "d_mlp=8", "n_heads=2")
+pytestmark = pytest.mark.filterwarnings("ignore:.*can never be called grokked")
 NEW_KEYS = ("task=a*b^-1", "batch_size=9", "schedule=cosine(epochs=50)", "modifiers=grokfast")
 
 
@@ -69,6 +73,82 @@ def test_it_replays(out):
 @pytest.mark.parametrize("command", ["sweep", "replay", "inspect", "report"])
 def test_a_newer_format_is_refused(command, out):
     path = only_run(out).manifest_path
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 3'))
-    with pytest.raises(InputError, match="format version 3"):
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 4'))
+    with pytest.raises(InputError, match="format version 4"):
         sweep(out, *SETTINGS) if command == "sweep" else analyze(command, path.parent)
+
+
+OWN = ROOT / "tests/data/format_2_own"
+TRAINED = {"group": "S3", "model": "mlp", "d_model": 2, "d_mlp": 4, "snapshots": "events"}
+TRAINED |= {"epochs": 40, "progress": False}
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """Runs of format 2 that had users' code, each as a sweep of its own, from beside that code."""
+    shutil.copytree(OWN, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "code")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("changed", {"modifiers": "hooks.py:Shrink(0.5)", "task": "a*b^-1"}),
+        ("hooked", {"modifiers": "hooks.py:Double"}),
+        ("watched", {"callbacks": "hooks.py:Count"}),
+        ("stopped", {}),
+        ("table", {"group": "D12.csv"}),
+    ],
+)
+def test_a_run_with_users_code_is_continued_as_what_it_was(name, keys, own):
+    stored = only_run(own / name)
+    before = stored.metrics_path.read_text()
+    run, new = (train(**TRAINED | keys, out=own / out) for out in (name, "new"))
+    assert (run.path, run.manifest.notes, run.manifest.format_version) == (stored.path, [], 3)
+    assert stored.metrics_path.read_text().startswith(before)
+    np.testing.assert_allclose(run.metrics["train_loss"], new.metrics["train_loss"], rtol=1e-4)
+    if name == "watched":
+        assert rows(run.path / "callbacks.csv")[-1] == {
+            "epoch": "40",
+            "tag": "count",
+            "value": "5.0",
+        }
+
+
+def test_a_stopped_run_stays_stopped_under_its_callback(own):
+    run = train(**TRAINED, callbacks="hooks.py:Stop", out=own / "stopped")
+    assert (run.path, run.manifest.last.epoch) == (only_run(own / "stopped").path, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "mark"),
+    [("changed", {"task": "a*b^-1"}, "Shrink"), ("muon", {"optimizer": "muon"}, "muon@format2")],
+)
+def test_a_changed_or_superseded_run_stays_apart_from_a_new_one(name, keys, mark, own, capsys):
+    stored = only_run(own / name)
+    before = contents(stored.path)
+    assert train(**TRAINED | keys, out=own / name).path != stored.path
+    assert contents(stored.path) == before
+    assert analyze("report", own / name, "--only", "blocks", "--json") == 0
+    titles = [setting["title"] for setting in json.loads(capsys.readouterr().out)["settings"]]
+    assert sorted(mark in title for title in titles) == [False, True]
+
+
+def test_a_stored_config_trains_nothing_else_under_its_name(own):
+    for name, message in (("muon", "has since been corrected"), ("table", r"D12\.table")):
+        with pytest.raises(InputError, match=message):
+            train(only_run(own / name).manifest().config, out=own / "new")
+
+
+def test_a_model_that_a_callback_hooked_is_still_refused(own):
+    with pytest.raises(Undefined, match="do not tell what it computes"):
+        open_snapshot(only_run(own / "hooked")).model()
+
+
+def test_a_model_with_a_helper_opens_only_while_it_gives_the_logged_numbers(own):
+    path = only_run(own / "helper").path
+    assert open_run(path, model="net.py:Net").snapshot().activations("logits")["logits"].ndim == 3
+    (own / "code/stored_helper.py").write_text("def act(x): return x * x")
+    with pytest.raises(Undefined, match="a file that it imports"):
+        open_run(path, model="net.py:Net").snapshot().activations("logits")

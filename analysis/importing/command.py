@@ -9,7 +9,7 @@ from analysis.importing.answers import answered_group
 from analysis.importing.naming import describe, names_of
 from analysis.importing.source import Source, read_source
 from lit_grok.command import tell
-from lit_grok.errors import InputError
+from lit_grok.errors import InputError, Undefined
 from lit_grok.experiment import Experiment
 from lit_grok.groups import Group, load_group
 from lit_grok.runs.folder import RunFolder
@@ -31,7 +31,7 @@ def import_model(weights: Path, group: str, out: Path) -> int:
         last = snapshots[-1]
         manifest = Manifest.new(Experiment(last.config, last.task))
         scores = accuracies(last)
-    except InputError as error:
+    except (InputError, Undefined) as error:
         raise InputError(f"cannot import {weights}: {error}") from None
     notes += source.last.notes
     if last.split is None:

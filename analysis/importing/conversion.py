@@ -13,8 +13,8 @@ from analysis.importing.extras import check_extra
 from analysis.importing.form import OUR_EPS, Form, read_form
 from analysis.importing.layouts import Layout, recognise
 from analysis.importing.layouts.short_names import MODELS
-from analysis.importing.settings import Settings
-from analysis.importing.training import Training, read_training
+from analysis.importing.settings import ForeignSettings
+from analysis.importing.training import TrainingRecord, read_training
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
 
@@ -31,7 +31,7 @@ class Converted:
     weights: dict[str, Tensor]
     config: RunConfig
     order: int
-    training: Training
+    training: TrainingRecord
     notes: list[str]
     unknown_settings: list[str]
 
@@ -41,7 +41,7 @@ class Converted:
 
 def convert(checkpoint: Checkpoint) -> Converted:
     layout, tensors = recognise(checkpoint.tensors)
-    settings = Settings(checkpoint.about)
+    settings = ForeignSettings(checkpoint.about)
     settings.disregard(*layout.idle)
     training = read_training(checkpoint.about, settings)
 
@@ -140,7 +140,7 @@ def _has_norm(layout: Layout, weights: dict[str, Tensor], form: Form) -> bool:
     return has_gains or form.norm == "LNPre"
 
 
-def _has_bias(weights: dict[str, Tensor], form: Form, training: Training) -> bool:
+def _has_bias(weights: dict[str, Tensor], form: Form, training: TrainingRecord) -> bool:
     found = any(w.any() for name, w in weights.items() if _BIAS.fullmatch(name))
     if found and form.bias is False:
         raise InputError("it has biases that are not zero, but its config says that there are none")

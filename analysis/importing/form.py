@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from analysis.importing.settings import Settings
+from analysis.importing.settings import ForeignSettings
 from lit_grok.errors import InputError
 from lit_grok.models import ACTIVATIONS
 
@@ -51,7 +51,9 @@ class Form:
     scale_by_layer: bool
 
 
-def read_form(settings: Settings, n_layers: int, n_heads: int | None, has_gains: bool) -> Form:
+def read_form(
+    settings: ForeignSettings, n_layers: int, n_heads: int | None, has_gains: bool
+) -> Form:
     """The other arguments tell of the weights. An MLP has no `n_heads`."""
     read = settings.read
     for key, allowed in _FIXED.items():
@@ -83,7 +85,7 @@ def read_form(settings: Settings, n_layers: int, n_heads: int | None, has_gains:
     )
 
 
-def _check_attention_is_causal(settings: Settings, n_layers: int) -> None:
+def _check_attention_is_causal(settings: ForeignSettings, n_layers: int) -> None:
     """`=` comes last, so in a lone layer it sees the same tokens in either direction."""
 
     def direction(value: Any) -> None:

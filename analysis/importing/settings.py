@@ -14,7 +14,7 @@ _OTHER_SECTIONS = {
     *("data", "ensemble", "eval", "experiment", "logging", "optim", "optimizer", "scheduler"),
     *("snapshot", "train", "training", "validation", "wandb"),
 }
-# Settings that change no logit.
+# ForeignSettings that change no logit.
 _HARMLESS = (
     # Those that the weights' names and shapes show.
     "arch d_head d_mlp d_model d_vocab d_vocab_out embed_dim group model model_dim n_ctx n_params "
@@ -33,7 +33,7 @@ _HARMLESS = (
 )
 
 
-class Settings:
+class ForeignSettings:
     """`values` has a nested key as `data.group`. A known name counts anywhere in the file."""
 
     def __init__(self, about: Mapping[str, Any]) -> None:

@@ -38,9 +38,18 @@ class Source:
         """Biases start at zero, so the run has them if any of its checkpoints does."""
         bias = any(model.config.bias for model in self.models.values())
         config = self.last.config.model_copy(update={"group": group.name, "bias": bias})
-        seed, labels = self.last.training.split_seed, self.last.training.labels
+        known = self.last.training
         return [
-            Snapshot(model.weights_for(config), epoch, config, group, seed, labels=labels)
+            Snapshot(
+                model.weights_for(config),
+                epoch,
+                config,
+                group,
+                known.split_seed,
+                labels=known.labels,
+                own_split=known.split,
+                witness=model.training.witness,
+            )
             for epoch, model in self.models.items()
         ]
 
@@ -100,7 +109,12 @@ def _read_folder(folder: Path, warnings: list[str]) -> list[_Found]:
 def _settings(model: Converted) -> tuple[object, ...]:
     """What the checkpoints of one run share."""
     config = model.config.model_dump(exclude={"bias", *RunConfig.marked(BUDGET)})
-    tables = model.training.table, model.training.labels
+    known = model.training
+    tables = (
+        known.table,
+        known.labels,
+        known.split.roles(model.order).numpy() if known.split else None,
+    )
     cells = [None if table is None else table.tobytes() for table in tables]
     return config, model.order, model.training.split_seed, cells
 

@@ -1,7 +1,7 @@
-"""Drives callbacks through a Lightning Trainer over a run's stored snapshots, with no training."""
+"""Shows a run's stored snapshots to a watcher, as training shows it the live ones."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
 from pathlib import Path
@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from lightning import Callback
 
+from callbacks.copy_module import CopyModule
 from callbacks.energy import IsotypicEnergy
 from callbacks.instruments import InstrumentCallback
 from callbacks.loading import Watcher
-from callbacks.supervision import Supervisor
-from lit_grok.devices import cpu_only
+from callbacks.watching import CopyTrainer
+from lit_grok.devices import cpu_only, full_float32
 from lit_grok.errors import DamagedFile, RunError
 from lit_grok.experiment import Experiment
 from lit_grok.instruments import Context
 from lit_grok.losses import Loss
-from lit_grok.randomness import isolated
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.cells import UNDEFINED, csv_text
 from lit_grok.runs.event_file import PREFIX
@@ -28,88 +28,65 @@ from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, open_snapshot, snapshots
 from lit_grok.runs.store import Store
-from lit_grok.tasks.data import Batch, Scores
-from lit_grok.threads import one_thread
+from lit_grok.tasks.data import Scores
+from lit_grok.threads import denormals_flushed, one_thread
+from lit_grok.training.evaluation import evaluate
 from lit_grok.training.logger import EpochLogger
-from lit_grok.training.module import GrokModule
-from lit_grok.training.trainer import GrokTrainer
 
 
-class ReplayModule(GrokModule):
-    """Where training would take its steps, this loads the next snapshot."""
+class ReplayModule(CopyModule):
+    """A copy of a stored run, which evaluates each snapshot itself."""
 
-    def __init__(
-        self, run: RunFolder, last: Snapshot, manifest: Manifest, stored: Iterator[Snapshot]
-    ) -> None:
-        last.check_unaltered()
-        super().__init__(Experiment(last.config, last.task), split=last.split)
-        self.automatic_optimization, self.split = False, last.split
-        self._run, self._store, self.is_exhausted = run, Store(run), False
+    def __init__(self, run: RunFolder, last: Snapshot, manifest: Manifest) -> None:
+        super().__init__(Experiment(last.config, last.task), last.split)
+        self.data.split = last.split  # which may be unknown
+        self._run, self._store = run, Store(run)
         self._final = Context.of(last, store=self._store)
         self.history, self.final_weights = manifest, last.weights
         self.snapshot_names: dict[int, str] = {}
-        self._stored, self.is_evaluated = stored, True
-        self._load(next(stored))
+        self.is_evaluated = True
 
-    @property
-    def evaluation_due(self) -> bool:
-        return self._due
+    def show(self, snapshot: Snapshot) -> None:
+        super().show(snapshot)
+        self.snapshot_names[snapshot.epoch] = snapshot.name
 
     def context(self) -> Context:
         source: dict[str, Any] = {"epoch": self.epoch, "snapshot": self.snapshot_names[self.epoch]}
         weights, store = self.weights, self._store
         return Context(self.group, weights, self.split, final=self._final, store=store, **source)
 
-    def configure_optimizers(self) -> None:
-        return None
-
-    @cached_property
-    def modifiers(self) -> list[Callback]:
-        return []
-
     @cached_property
     def loss(self) -> Loss:
-        """A user's is never imported. Its values come from metrics.csv."""
+        """The run's loss. A user's is never imported, and its values come from metrics.csv."""
         if self.config.spec("loss").source:
             return lambda logits, labels: logits.new_full((), torch.nan)
         return super().loss
 
     def record_evaluation(self, scores: Scores | None = None) -> None:
-        if not self.is_evaluated:
+        if not (self.is_evaluated and self.split):
             return
+        with denormals_flushed():
+            scores = self.engine().evaluate()
         if self.config.spec("loss").source:
             logged = self._run.metrics()
             losses = (logged[key][logged["epoch"] == self.epoch] for key in Scores._fields[:2])
             train, test = (float(found[0]) if len(found) else math.nan for found in losses)
-            scores = Scores(train, test, self.engine().evaluate().guesses)
-        super().record_evaluation(scores)
-
-    def training_step(self, batch: Batch, batch_index: int) -> None:
-        if (snapshot := next(self._stored, None)) is None:
-            self.trainer.should_stop = self.is_exhausted = True
-        else:
-            self._load(snapshot)
-
-    def on_validation_end(self) -> None:
-        self._due = False
-
-    def _load(self, snapshot: Snapshot) -> None:
-        self.model.load_state_dict(snapshot.weights)
-        self.epoch, self._due = snapshot.epoch, True
-        self.snapshot_names[snapshot.epoch] = snapshot.name
+            scores = Scores(train, test, scores.guesses)
+        self.evaluation = evaluate(self.epoch, self.model, self.data, scores)
+        super().record_evaluation()
 
 
 class ReplayLogger(EpochLogger):
     """One callback's values. They replace an earlier replay's only once they are complete."""
 
     def __init__(self, module: ReplayModule, folder: Path, label: str) -> None:
-        super().__init__(module, folder, label)
+        super().__init__(lambda: module.epoch, folder, label)
         self.label, self.snapshot_names = label, module.snapshot_names
         self.rows: dict[int, dict[str, float | None]] = {}
 
     def record(self, values: Mapping[str, float | None]) -> None:
-        self.rows.setdefault(self.module.epoch, {}).update(values)
-        self.experiment.add_values(values, self.module.epoch)
+        self.rows.setdefault(self.epoch(), {}).update(values)
+        self.experiment.add_values(values, self.epoch())
 
     def keep(self, training_commit: str) -> Path:
         tags = list(dict.fromkeys(tag for row in self.rows.values() for tag in row))
@@ -143,35 +120,40 @@ def replay(
     last = open_snapshot(run, on_damage=on_damage)
     total = sum(epoch < last.epoch for epoch in run.snapshot_paths()) + 1
 
-    def in_turn() -> Iterator[Snapshot]:
-        # A live run may go on meanwhile, but "the last snapshot" has to stay the last.
-        earlier = takewhile(lambda snapshot: snapshot.epoch < last.epoch, snapshots(run, on_damage))
-        for snapshot in chain(earlier, [last]):
-            yield snapshot
-            on_progress(total)
-
-    module = ReplayModule(run, last, manifest, in_turn())
+    # A live run may go on meanwhile, but "the last snapshot" has to stay the last.
+    earlier = takewhile(lambda snapshot: snapshot.epoch < last.epoch, snapshots(run, on_damage))
+    module = ReplayModule(run, last, manifest)
     run.analysis_dir.mkdir(exist_ok=True)
     logger = ReplayLogger(module, run.analysis_dir, watcher.label)
-    callback = watcher.make()
+    trainer = CopyTrainer(module, [watcher], logger, may_change)
+    ((_, callback),) = trainer.watchers
     # These read only a context, and an evaluation costs more than an epoch of training.
     module.is_evaluated = type(callback) not in (InstrumentCallback, IsotypicEnergy)
-    trainer = GrokTrainer(module, [callback], logger)
-
-    def refuse_change(name: str) -> None:
-        raise RunError("it changes training, which a replay cannot; put it under `modifiers`")
-
-    supervisor = Supervisor(trainer, refuse_change, lambda name: None)
-    if watcher.spec.source and not may_change:
-        supervisor.follow(callback, watcher.name)
     try:
-        with one_thread(), isolated(), cpu_only():
-            trainer.run()
-        if not module.is_exhausted:
-            raise RunError(f"it set should_stop at epoch {module.epoch:,}, before the end")
+        with one_thread(), cpu_only(), full_float32():
+            _show_in_turn(trainer, chain(earlier, [last]), lambda: on_progress(total))
         return logger.keep(manifest.training_revision), callback
-    except BaseException:
+    except BaseException as error:
         logger.experiment.file.path.unlink(missing_ok=True)
+        trainer.visit("on_exception", error)
         raise
-    finally:
-        supervisor.release()
+
+
+def _show_in_turn(
+    trainer: CopyTrainer, stored: Iterable[Snapshot], advance: Callable[[], None]
+) -> None:
+    """Call the hooks of a fit that has a validation at each snapshot, and no steps."""
+    for index, snapshot in enumerate(stored):
+        if trainer.should_stop:
+            epoch = trainer.current_epoch
+            raise RunError(f"it set should_stop at epoch {epoch:,}, before the end")
+        trainer.module.show(snapshot)
+        if index == 0:
+            trainer.visit("setup", stage=trainer.state.fn)
+            trainer.visit("on_fit_start")
+            trainer.visit("on_train_start")
+        trainer.visit("evaluate")
+        advance()
+    trainer.visit("on_train_end")
+    trainer.visit("on_fit_end")
+    trainer.visit("teardown", stage=trainer.state.fn)

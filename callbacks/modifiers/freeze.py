@@ -13,7 +13,7 @@ __all__ = ["Freeze"]
 
 
 class Freeze(Callback):
-    """From step `at` they get no gradient and no decay. `weights` are names or patterns: W_E*."""
+    """Gives `weights`, names or patterns such as W_E*, no gradient and no decay from step `at`."""
 
     @validate_call
     def __init__(self, weights: str | list[str] = "W_E", at: NonNegativeInt = 0) -> None:

@@ -27,6 +27,10 @@ class Grokfast(Callback):
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:
+        if getattr(trainer.precision_plugin, "scaler", None) and not all(
+            weight.grad is None or weight.grad.isfinite().all() for weight in pl_module.parameters()
+        ):
+            return  # float16 has overflowed, and the scaler is about to skip this step
         for name, weight in pl_module.named_parameters():
             if (gradient := weight.grad) is not None:
                 mean = self.means.get(name, gradient).to(gradient.device)

@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, validate_call
 
 from lit_grok.errors import InputError, unknown
 from lit_grok.training.module import GrokModule
+from lit_grok.training.schedules import Scaled, overwritten_keys
 
 __all__ = ["Switch"]
 
@@ -14,7 +15,7 @@ _BETAS = ("beta1", "beta2")
 
 
 class Switch(Callback):
-    """From step `at`, with the optimiser's state kept. A schedule goes on scaling a new `lr`."""
+    """Sets the optimiser's settings at step `at`. A schedule goes on scaling a new `lr`."""
 
     @validate_call
     def __init__(self, at: NonNegativeInt, **settings: NonNegativeFloat) -> None:
@@ -30,6 +31,14 @@ class Switch(Callback):
         known += _BETAS if "betas" in defaults else ()
         for key in self.settings.keys() - known:
             raise InputError(f"switch: {unknown('setting of the optimizer', key, known)}")
+        config = cast(GrokModule, pl_module).config
+        for key in self.settings.keys() & overwritten_keys(config):
+            raise InputError(f"switch: the schedule sets `{key}` itself, and would undo it")
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+        if self.settings.get("lr") == 0 and not all(isinstance(s, Scaled) for s in schedulers):
+            later = (spec.kwargs for spec in config.specs("modifiers") if spec.name == "switch")
+            if any(other.get("lr") and other["at"] > self.at for other in later):
+                raise InputError("switch: torch's schedulers cannot go on from a rate of 0")
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if cast(GrokModule, pl_module).epoch != self.at:
@@ -46,6 +55,9 @@ class Switch(Callback):
 
 
 def _set_rate(trainer: Trainer, lr: float) -> None:
+    for config in trainer.lr_scheduler_configs:
+        if isinstance(config.scheduler, Scaled):
+            return config.scheduler.set_base(lr)
     for group in trainer.optimizers[0].param_groups:
         base = group.get("initial_lr")
         group["lr"] = lr * group["lr"] / base if base else lr

@@ -90,7 +90,7 @@ class TiledStep:
         """In full-batch training the training pairs go backward too. The next step then finds its
         work done, unless a callback has changed the weights.
         """
-        train, test = self._train(self.data.train_pairs), self._test(self.data.test_pairs)
+        train, test = self._train(self.data.true_train_pairs), self._test(self.data.test_pairs)
         weights, serves_step = self._weights(), self._batch is self._train
         self._prepare(weights)
         self._run(test, 0.0)

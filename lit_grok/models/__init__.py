@@ -11,7 +11,7 @@ from lit_grok.models._network import NOT_BUILT_IN, Network, as_network
 from lit_grok.models._product import PIECES
 from lit_grok.models._recording import Edits
 from lit_grok.models._roles import Roles, roles_of
-from lit_grok.models._wiring import hook_tables, is_built_in, replaced_methods, wiring
+from lit_grok.models._wiring import hook_tables, is_built_in, replaced_methods
 from lit_grok.models.mlp import MLP
 from lit_grok.models.mlp2 import TwoEmbeddingMLP
 from lit_grok.models.transformer import Transformer
@@ -38,7 +38,6 @@ __all__ = [
     "is_built_in",
     "replaced_methods",
     "roles_of",
-    "wiring",
 ]
 
 

@@ -40,15 +40,6 @@ def replaced_methods(part: object) -> dict[str, Any]:
     }
 
 
-def wiring(model: nn.Module) -> list[Any]:
-    """Its weights' names, its parts' classes and replaced methods, and a built-in's activation."""
-    return [
-        [name for name, _ in model.named_parameters()],
-        [(type(part), replaced_methods(part)) for part in model.modules()],
-        isinstance(model, GroupModel) and model.activation,
-    ]
-
-
 def is_built_in(model: nn.Module) -> bool:
     """Whether `compute` on its parameters is all that it does, hooks apart."""
     cls: Any = type(model)

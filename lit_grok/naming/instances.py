@@ -7,6 +7,8 @@ from lit_grok.command import describe
 from lit_grok.errors import InputError
 from lit_grok.naming.spec import is_literal
 
+_LIGHTNINGS = ("log", "log_dict")  # which a fit leaves on each callback
+
 
 def named_attributes(instance: object) -> dict[str, Any]:
     """The attributes that its `__init__` names, or that of a base to which it hands **options."""
@@ -36,7 +38,10 @@ def arguments_of(instance: object) -> dict[str, Any]:
             f"{name} cannot be made again from the attributes that its __init__ names "
             f"({describe(error)}); keep each argument under its own name, or {advice}"
         ) from error
-    own, fresh = ({k: _compared(v) for k, v in vars(x).items()} for x in (instance, again))
+    own, fresh = (
+        {k: _compared(v) for k, v in vars(x).items() if k not in _LIGHTNINGS}
+        for x in (instance, again)
+    )
     for key in sorted(key for key in own.keys() | fresh.keys() if own.get(key) != fresh.get(key)):
         raise InputError(
             f"its attribute `{key}` does not follow from the attributes that {name}.__init__ "

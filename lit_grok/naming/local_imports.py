@@ -79,8 +79,8 @@ def import_source(source: str, folder: Path) -> ModuleType:
 
 def texts_of(module: ModuleType) -> list[str]:
     """The text of a module's file, and then of each local file that it leads to."""
-    if hasattr(module, "__texts__"):
-        return module.__texts__
+    if hasattr(module, "__local__"):  # it has no `__texts__` while it is being run
+        return getattr(module, "__texts__", None) or _texts(module.__local__)
     file = LocalFile.at(Path(str(module.__file__)), module.__name__)
     return [file.text] if is_installed(file.path) else _texts(file)
 
@@ -161,7 +161,7 @@ def _load(file: LocalFile) -> ModuleType:
     if name not in sys.modules:
         sys.modules[name] = module = ModuleType(name)
         own_builtins = vars(builtins) | {"__import__": partial(_import, file, {})}
-        vars(module).update(__file__=str(file.path), __builtins__=own_builtins)
+        vars(module).update(__file__=str(file.path), __builtins__=own_builtins, __local__=file)
         try:
             # Not through a loader, whose .pyc misses an edit made within the same second.
             source = file.path.read_bytes() if file.path.is_file() else b""
@@ -199,7 +199,9 @@ def _import(
 
 
 def _load_member(package: ModuleType, file: LocalFile) -> ModuleType:
-    vars(package).setdefault(file.name.rpartition(".")[2], module := _load(file))
+    name, module = file.name.rpartition(".")[2], _load(file)
+    if isinstance(getattr(package, name, module), ModuleType):  # and not a function of that name
+        setattr(package, name, module)
     return module
 
 

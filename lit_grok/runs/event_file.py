@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -52,6 +53,7 @@ class EventFile(SummaryWriter):
         self.file = AppendOnlyFile(folder / f"{PREFIX}.{seconds}.{fraction:09d}.{label}")
         self._direct = _DirectWriter(self.file)
         super().__init__(str(folder))
+        self.file_writer: Any = self._direct
 
     def _get_file_writer(self) -> FileWriter:
         return self._direct

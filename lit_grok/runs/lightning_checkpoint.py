@@ -14,18 +14,16 @@ from lit_grok.runs.snapshot import Snapshot, read_checkpoint
 
 def read_for_lightning(
     source: str | Path | IO[bytes], keys: Mapping[str, Any]
-) -> tuple[dict[str, Any], Experiment]:
-    """Only the classes that `keys` name are imported."""
+) -> tuple[dict[str, Any], Experiment, Snapshot]:
+    """What Lightning is to load, and the run that it holds. Only classes in `keys` are imported."""
     path = Path(source if isinstance(source, str | Path) else "the checkpoint")
     stored = read_checkpoint(path, None if isinstance(source, str | Path) else source.read())
-    is_lightnings = "lit_grok" in stored
     snapshot = Snapshot.from_stored(stored | stored.get("lit_grok", {}), path)
-    if not is_lightnings:
-        snapshot.check_unaltered()
+    if is_a_run_folders := "lit_grok" not in stored:
         stored = {
             "pytorch-lightning_version": lightning.__version__,
             "state_dict": {f"model.{name}": weight for name, weight in snapshot.weights.items()},
-            "lit_grok": snapshot.header(),
+            "lit_grok": snapshot.header() | {"witness": stored.get("witness")},
         }
     own = snapshot.config.model_dump()
     shape = {key: own[key] for key in ("group", "train_frac")}
@@ -37,4 +35,8 @@ def read_for_lightning(
         if [(s.name, s.pin, s.kwargs) for s in named] == [(s.name, s.pin, {}) for s in old]:
             given[key] = own[key]
     experiment = replace(asked, config=RunConfig.parse(own | given))
-    return stored, experiment if "task" in keys else replace(experiment, task=snapshot.task)
+    if is_a_run_folders and experiment.config.model == snapshot.config.model:
+        snapshot.model()  # raises unless it is the network that trained
+    if "task" not in keys:
+        experiment = replace(experiment, task=snapshot.task)
+    return stored, experiment, snapshot

@@ -13,15 +13,16 @@ from lit_grok.events import History
 from lit_grok.experiment import Experiment
 from lit_grok.groups.invariants import Invariants, invariants
 from lit_grok.naming.spec import parse_spec
+from lit_grok.runs.migrations import migrated_manifest
 from lit_grok.runs.provenance import Provenance, provenance
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Status = Literal["grokked", "not_grokked", "diverged", "unfinished", "failed", "imported"]
 
 
 class Manifest(History, Provenance):
-    """The inherited provenance is that of the run's start; `resumed_with` lists any other."""
+    """A run's record. Its provenance is that of its start; `resumed_with` lists any other."""
 
     format_version: int = FORMAT_VERSION
     config: RunConfig
@@ -38,9 +39,9 @@ class Manifest(History, Provenance):
     resumed_with: list[Provenance] = []
     imported_from: str | None = None
     engine: str = ""  # those that took steps, joined by +
-    changed_by: list[str] = []  # callbacks that were given for watching, and changed training
+    changed_by: list[str] = []  # only in format 2: callbacks that are now among its modifiers
     stopped_by: str | None = None  # a callback that ended the run before its budget
-    watched_by: list[str] = []  # callbacks that have been there at every epoch
+    watched_by: list[str] = []  # watchers that have been there at every epoch
     has_finished: bool = False  # under some budget, so that its results may be in use
 
     @field_validator("changed_by", "stopped_by", "watched_by")
@@ -68,13 +69,14 @@ class Manifest(History, Provenance):
     def read(cls, path: Path) -> Self:
         try:
             stored = from_json(path.read_bytes())
-            check_format(stored, path)
+            if format_of(stored, path) < FORMAT_VERSION:
+                stored = migrated_manifest(stored, path.parent)
             manifest = cls.model_validate(stored)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
             raise DamagedFile(f"{path} is damaged ({where}: {first['msg']})") from error
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise DamagedFile(f"{path} is damaged ({error})") from error
         if manifest.status == "diverged":  # format 1 said so of a run that had grokked, too
             manifest.status = manifest.outcome()
@@ -92,23 +94,15 @@ class Manifest(History, Provenance):
         """Whether the run was closed, and its budget leaves nothing more to do."""
         return self.status == self.outcome() != "unfinished"
 
-    def asked_for(self, config: RunConfig, callbacks: Collection[str]) -> Self:
-        """As a command with this budget and these callbacks finds the run.
-
-        Raises InputError if it lacks one that changed the run.
-        """
-        given = keys([*callbacks, *map(str, config.specs("modifiers"))])
-        if self.last and (lacking := [c for c in self.changed_by if not keys([c]) <= given]):
-            raise InputError(
-                f"the callback {lacking[0]} changed its training, and this command lacks that "
-                "callback, or has an edited one; give it as --callback, or use another --out"
-            )
+    def asked_for(self, config: RunConfig, watchers: Collection[str]) -> Self:
+        """The manifest as a command with this budget and these watchers finds it."""
+        given = keys([*watchers, *map(str, config.specs("modifiers"))])
         asked = self.model_copy()
         asked.config = self.config.with_larger_budget(config)
         if self.stopped_by and not keys([self.stopped_by]) <= given:
             asked.stopped_by = None
         if self.last is None:  # nothing is stored yet
-            asked.watched_by, asked.changed_by = list(callbacks), []
+            asked.watched_by = list(watchers)
         asked.watched_by = [name for name in asked.watched_by if keys([name]) <= given]
         return asked
 
@@ -130,15 +124,16 @@ class Manifest(History, Provenance):
 
 
 def keys(callbacks: Iterable[str]) -> set[str]:
-    """Equal for two spellings of one callback."""
+    """The callbacks' names, in a form that is equal for two spellings of one."""
     return {parse_spec(name).key for name in callbacks}
 
 
-def check_format(stored: object, path: Path) -> None:
-    """Refuse what a later release wrote, before any of it is interpreted."""
+def format_of(stored: object, path: Path) -> int:
+    """A file's format version. What a later release wrote is refused before it is interpreted."""
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this lit-grok reads versions up to "
             f"{FORMAT_VERSION}; upgrade lit-grok to open it"
         )
+    return version if isinstance(version, int) else FORMAT_VERSION

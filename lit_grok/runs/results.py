@@ -1,9 +1,12 @@
 """results.csv: one row a run, rebuilt from the run folders."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+
+from filelock import FileLock
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import DamagedFile, InputError
@@ -24,6 +27,7 @@ COLUMNS = (
 
 # By the table's hash, for manifests that lack them. A sweep rebuilds its results many times.
 _recovered: dict[str, Invariants] = {}
+_remembered: dict[Path, dict[str, tuple[RunFolder, Manifest]]] = {}  # of the latest `out`
 
 
 def read_manifests(out: Path) -> tuple[dict[RunFolder, Manifest], list[DamagedFile]]:
@@ -37,6 +41,43 @@ def read_manifests(out: Path) -> tuple[dict[RunFolder, Manifest], list[DamagedFi
         except OSError as error:
             damaged.append(DamagedFile(f"{folder.manifest_path}: {error.strerror}"))
     return manifests, damaged
+
+
+def remembered_manifests(out: Path, identity: str) -> dict[RunFolder, Manifest]:
+    """The manifests of one run's folders, read afresh, and the others as they were first read.
+
+    A script may train thousands of runs into one folder, and a folder keeps its identity.
+    """
+    known, now = _remembered.get(out, {}), {}
+    for name in _folder_names(out):
+        if name in known and known[name][1].config_hash != identity:
+            now[name] = known[name]
+            continue
+        with suppress(DamagedFile, OSError):
+            now[name] = (folder := RunFolder(out / name)), folder.manifest()
+    _remembered.clear()
+    _remembered[out] = now
+    return dict(now.values())
+
+
+def update_results(run: RunFolder) -> None:
+    """Put one run's row into results.csv, or rebuild the file if it lacks any other."""
+    out, path = run.path.parent, run.path.parent / "results.csv"
+    with FileLock(out / ".results.lock"):
+        with suppress(OSError, DamagedFile, ValueError):
+            header, own = csv_text(results_table({run: run.manifest()})).splitlines(keepends=True)
+            first, *lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+            rows = {line.partition(",")[0]: line for line in (*lines, own)}
+            if first == header and rows.keys() == set(_folder_names(out)):
+                return write_atomic(path, "".join([header, *map(rows.__getitem__, sorted(rows))]))
+        write_results(out, read_manifests(out)[0])
+
+
+def _folder_names(out: Path) -> list[str]:
+    entries = os.scandir(out) if out.is_dir() else ()
+    return sorted(
+        e.name for e in entries if e.is_dir() and e.name != "analysis" and e.name[0] != "."
+    )
 
 
 def results_table(manifests: dict[RunFolder, Manifest]) -> list[list[object]]:
@@ -83,7 +124,7 @@ def _recover_invariants(folder: RunFolder, manifest: Manifest) -> Invariants | N
 
 
 def _possible_groups(folder: RunFolder, name: str) -> Iterator[Group]:
-    """The name spares importing torch, but may be only the stem of a table's file."""
+    """The groups that a run may have: first by its name, which spares importing torch."""
     with suppress(InputError):
         yield Group(named_table(name)[1])
     from lit_grok.runs.snapshot import snapshots

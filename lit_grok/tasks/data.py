@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ class OneBatch:
 
 
 class GroupData(LightningDataModule):
-    """`split` is None for an imported model whose split is unknown. `step` counts those taken."""
+    """A run's pairs. `split` is None where it is unknown, and `step` counts the steps taken."""
 
     def __init__(
         self, task: Task, split: Split | None, batch_size: int | None = None, seed: int = 0
@@ -60,12 +60,17 @@ class GroupData(LightningDataModule):
         self.all_pairs = Batch(pairs // n, pairs % n, torch.tensor(task.table).flatten())
         self.train_pairs = self.all_pairs.take(split.train if split else pairs)
         self.test_pairs = self.all_pairs.take(split.test if split else pairs)
+        # An evaluation takes these, since a modifier may change the batch that it is given.
+        self.true_train_pairs = self.all_pairs.take(split.train if split else pairs)
         is_smaller = batch_size is not None and batch_size < len(self.train_pairs.a)
         self.minibatch = batch_size if is_smaller else None
         self._shuffled: dict[int, Tensor] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"trainer": None}  # a copy of a module does not copy its Trainer
+
     def batch(self) -> Batch:
-        """That of the next step. It depends on the seed and the step alone.
+        """The next step's batch, which depends on the seed and the step alone.
 
         Minibatches pass through a new shuffle of the training pairs; a pass's last may be short.
         """

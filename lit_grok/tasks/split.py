@@ -26,9 +26,21 @@ class Split:
 
     @classmethod
     def draw(cls, task: Task | Group, train_frac: float, seed: int) -> Self:
-        """A group stands for the task a·b."""
+        """Draw the training pairs at random. A group stands for the task a·b."""
         trained, leak_free = (task if isinstance(task, Task) else Task(task)).draw(train_frac, seed)
         return cls(_indices(trained), _indices(~trained), _indices(leak_free))
+
+    @classmethod
+    def of_roles(cls, roles: Int[Tensor, "a b"]) -> Self:
+        """The inverse of `roles`."""
+        return cls(*(_indices(roles.numpy() & bit > 0) for bit in (1, 2, 4)))
+
+    def roles(self, order: int) -> Int[Tensor, "a b"]:
+        """For each pair, the sum of 1 if it is trained on, 2 if tested, and 4 if leak-free."""
+        roles = torch.zeros(order * order, dtype=torch.uint8)
+        for bit, pairs in ((1, self.train), (2, self.test), (4, self.leak_free)):
+            roles[pairs] |= bit
+        return roles.view(order, order)
 
 
 def _indices(mask: Mask) -> Int[Tensor, "pair"]:

@@ -1,7 +1,7 @@
 """What training logs: CSV files, which are the record, and TensorBoard, which is the view."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +27,16 @@ TAGS = {
 
 
 def is_plotted(evaluation_index: int) -> bool:
-    """The first 2,048 evaluations, then 1,024 in each doubling. TensorBoard draws only 1,000."""
+    """Whether TensorBoard gets it: the first 2,048 evaluations, then 1,024 in each doubling."""
     return evaluation_index % 2 ** max(0, evaluation_index.bit_length() - FULL_CURVE_BITS) == 0
 
 
 class EpochLogger(Logger):
-    """Logs at the module's epoch, whatever step it is given. `experiment` is a SummaryWriter."""
+    """Logs at the run's epoch, whatever step it is given. `experiment` is a SummaryWriter."""
 
-    def __init__(self, module: GrokModule, folder: Path, label: str) -> None:
+    def __init__(self, epoch: Callable[[], int], folder: Path, label: str) -> None:
         super().__init__()
-        self.module, self.folder = module, folder
+        self.epoch, self.folder = epoch, folder
         self.experiment = EventFile(folder, label)
 
     @property
@@ -57,7 +57,7 @@ class EpochLogger(Logger):
         return str(self.folder)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The manifest holds them."""
+        """Do nothing, since the manifest holds the settings."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         self.record({tag: x for name, v in metrics.items() for tag, x in as_numbers(str(name), v)})
@@ -67,12 +67,13 @@ class EpochLogger(Logger):
 
 
 class RunLogger(EpochLogger):
-    """`tables` gives CSV files and their columns. Any other value is a row of callbacks.csv."""
+    """A run's logs. `tables` gives CSV files and their columns; the rest goes to callbacks.csv."""
 
     def __init__(
         self, module: GrokModule, folder: Path, tables: Mapping[str, Sequence[str]]
     ) -> None:
-        super().__init__(module, folder, "train")
+        super().__init__(lambda: module.epoch, folder, "train")
+        self._eval_every = module.config.eval_every
         self._tables = {tuple(columns): name for name, columns in tables.items()}
         self._reserved = {TAGS.get(key, key) for columns in tables.values() for key in columns}
         self._lines = dict.fromkeys([*tables, OTHER_VALUES], 0)
@@ -80,7 +81,7 @@ class RunLogger(EpochLogger):
         self._unplotted: dict[str, tuple[Mapping[str, float | None], int]] = {}
 
     def record(self, values: Mapping[str, float | None]) -> None:
-        epoch = self.module.epoch
+        epoch = self.epoch()
         if table := self._tables.get(tuple(values)):
             self._append(table, values, [(epoch, *values.values())])
             self.plot(table, {TAGS.get(k, k): v for k, v in values.items()})
@@ -92,9 +93,9 @@ class RunLogger(EpochLogger):
         self.experiment.add_values(values, epoch)
 
     def plot(self, family: str, values: Mapping[str, float | None]) -> None:
-        """In TensorBoard alone, and in a long run not at every evaluation."""
-        self._unplotted[family] = values, self.module.epoch
-        if is_plotted(self.module.epoch // self.module.config.eval_every):
+        """Log to TensorBoard alone, and in a long run not at every evaluation."""
+        self._unplotted[family] = values, self.epoch()
+        if is_plotted(self.epoch() // self._eval_every):
             self.plot_latest()
 
     def plot_latest(self) -> None:
@@ -120,6 +121,7 @@ class RunLogger(EpochLogger):
                 os.truncate(path, end)
         self._lines = {name: position.get(name, 0) for name in self._lines}
         self.release()
+        self.experiment.file.size = ends.get(self.experiment.file.path.name, 0)
         self._files = {name: GuardedFile(self.folder / name) for name in self._lines}
 
     def release(self) -> None:

@@ -2,9 +2,11 @@
 
 import io
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, Literal, Self, cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -26,13 +28,14 @@ from lit_grok.models import (
     build_model,
     hook_tables,
     is_built_in,
-    wiring,
 )
 from lit_grok.naming import registry
 from lit_grok.naming.kinds import LOSS, MODIFIER
 from lit_grok.randomness import seed_step
+from lit_grok.runs.attributes import Attributes
 from lit_grok.runs.lightning_checkpoint import read_for_lightning
 from lit_grok.runs.snapshot import Snapshot
+from lit_grok.runs.witness import Witness, answers
 from lit_grok.tasks.data import Batch, GroupData, OneBatch, Scores
 from lit_grok.tasks.split import Split
 from lit_grok.threads import denormals_flushed
@@ -41,8 +44,10 @@ from lit_grok.training.engines.choice import EngineName, has_kernel
 from lit_grok.training.engines.kernel import KernelEngine
 from lit_grok.training.evaluation import evaluate
 from lit_grok.training.logged import as_numbers
-from lit_grok.training.optimizers import build_optimizer, make_dense
+from lit_grok.training.optimizers import build_optimizer, make_dense, may_flush, set_mode
 from lit_grok.training.schedules import build_scheduler
+
+_COMPILED = "_orig_mod."  # which `torch.compile` puts before the names of a module's weights
 
 
 class SeedSteps(Callback):
@@ -62,27 +67,43 @@ class GrokModule(LightningModule):
     def __init__(
         self, config: RunConfig | Experiment, group: Group | None = None, split: Split | None = None
     ) -> None:
-        """`group` and `split` take the place of those that the config names."""
+        """Build the model. `group` and `split` take the place of those that the config names."""
         super().__init__()
         experiment = config if isinstance(config, Experiment) else Resolver()(config, group=group)
         self.config, self.group, self.task = experiment.config, experiment.group, experiment.task
         c = self.config
         self.save_hyperparameters(c.model_dump())
-        self.split: Split | None = split or Split.draw(self.task, c.train_frac, c.seed_of_split)
-        self.data = GroupData(self.task, self.split, c.batch_size, c.seed)
+        self._own_split = split
+        split = split or Split.draw(self.task, c.train_frac, c.seed_of_split)
+        self.data = GroupData(self.task, split, c.batch_size, c.seed)
         self.model = build_model(c, self.group.order)
+        self.attributes = Attributes.of_model(self.model)
         self.evaluation: Evaluation | None = None
+        self._evaluated: Snapshot | None = None  # the network of that evaluation, in a run folder
         self.history: History = EventDetector()
         self.final_weights: Weights | None = None  # known only in replay
 
         self.engines_used: dict[EngineName, None] = {}
         self.offload: str | None = None  # a device that computes for weights on the CPU
         self.logs_at_once = False  # past Lightning's averaging, whose counters are then not ours
-        self.hooks_only_watch = False  # whether that is known of any that were added to the model
-        self._as_built = wiring(self.model), self._hook_count()
         self._kernel: KernelEngine | None = None
         if has_kernel(c):
             self._kernel = KernelEngine(cast(GroupModel, self.model), self.data)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "loss":  # torch would file a module among the submodules, behind the property
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as that of weight averaging, makes its own modifiers if it needs any."""
+        state = super().__getstate__()
+        return {key: state[key] for key in state.keys() - {"modifiers"}} | {"_evaluated": None}
+
+    @property
+    def split(self) -> Split | None:
+        return self.data.split
 
     @property
     def epoch(self) -> int:
@@ -95,7 +116,7 @@ class GrokModule(LightningModule):
 
     @property
     def evaluation_due(self) -> bool:
-        """By `eval_every`, which a run folder's Trainer follows."""
+        """Whether `eval_every`, which a run folder's Trainer follows, asks for one now."""
         done = self.evaluation is not None and self.evaluation.epoch == self.epoch
         return self.epoch % self.config.eval_every == 0 and not done
 
@@ -108,26 +129,36 @@ class GrokModule(LightningModule):
         """The model's weights by name. They are not copies, and training changes them."""
         return Network(self.config, self.task, self.model.state_dict(), lambda: self.model)
 
-    @property
-    def altered(self) -> bool:
-        """Whether the model computes what its config and weights alone would not."""
-        is_hooked = not self.hooks_only_watch and self.added_hooks
-        return is_hooked or wiring(self.model) != self._as_built[0]
-
-    @property
-    def added_hooks(self) -> bool:
-        return self._hook_count() != self._as_built[1]
-
     def snapshot(self) -> Snapshot:
+        """A copy of the network as it is now, with a witness if users' code has had a part."""
         weights = {name: w.to("cpu", copy=True) for name, w in self.model.state_dict().items()}
-        c, labels = self.config, self.task.labels
+        c = self.config
         return Snapshot(
-            weights, self.epoch, c, self.group, c.seed_of_split, "", labels, self.altered
+            weights,
+            self.epoch,
+            c,
+            self.group,
+            c.seed_of_split,
+            labels=self.task.labels,
+            own_split=self._own_split,
+            witness=self._witness() if c.has_user_code else None,
         )
 
+    def as_evaluated(self) -> Snapshot | None:
+        """The network that this epoch's evaluation saw, which may be an average of others."""
+        return self._evaluated if self._evaluated and self._evaluated.epoch == self.epoch else None
+
+    def _witness(self, state: Weights | None = None) -> Witness:
+        """The model's witness. A built-in one is all in its weights, so it has no attributes."""
+        changes = self.attributes.changes() if self.config.spec("model").source else {}
+        return Witness(answers(self, self.group.order, state), changes)
+
     def context(self) -> Context:
-        """For instruments to measure the weights as they are now."""
-        return Context(self.group, self.weights, self.split)
+        """What instruments measure: the network that this epoch's evaluation saw."""
+        network = self.weights
+        if evaluated := self.as_evaluated():
+            network = replace(network, weights=dict(evaluated.weights))
+        return Context(self.group, network, self.split)
 
     def is_plain(self) -> bool:
         """Whether an accelerator computes what calling this module would."""
@@ -140,10 +171,14 @@ class GrokModule(LightningModule):
         )
 
     def engine(self) -> AutogradEngine | KernelEngine:
-        """The fastest that is right for the module as it stands now."""
+        """The fastest engine that is right for the module as it stands now."""
         kernel, model = self._kernel, cast(GroupModel, self.model)
-        if kernel and not self.offload and self.is_plain() and kernel.fits(model):
+        is_eager = not (self.offload or torch.compiler.is_compiling())
+        if is_eager and kernel and self.is_plain() and kernel.fits(model):
             return kernel
+        return self.autograd()
+
+    def autograd(self) -> AutogradEngine:
         return AutogradEngine(self, self.loss, self.data, self.offload)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
@@ -154,10 +189,33 @@ class GrokModule(LightningModule):
         self.engines_used[engine.name] = None
         return engine.loss(batch)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        with denormals_flushed():
-            super().optimizer_step(*args, **kwargs)
+    def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
+        if self.trainer.accumulate_grad_batches != 1:
+            raise InputError(
+                "an epoch is one batch, so `accumulate_grad_batches` would only divide its "
+                "gradient; for larger batches raise the key `batch_size`"
+            )
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        """Take one step. Lightning may have wrapped the optimiser in one of its own."""
+        with denormals_flushed(may_flush(getattr(optimizer, "optimizer", optimizer))):
+            optimizer.step(closure=denormals_flushed()(optimizer_closure))
         self.epoch += 1
+
+    def on_train_start(self) -> None:
+        self.set_optimizer_mode("train")
+
+    def on_validation_epoch_start(self) -> None:
+        self.set_optimizer_mode("eval")
+
+    def on_validation_epoch_end(self) -> None:
+        self.set_optimizer_mode("train")
+
+    def set_optimizer_mode(self, mode: Literal["train", "eval"]) -> None:
+        for optimizer in self.trainer.optimizers:
+            set_mode(optimizer, mode)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         make_dense(optimizer)
@@ -168,13 +226,14 @@ class GrokModule(LightningModule):
         self.record_evaluation()
 
     def record_evaluation(self, scores: Scores | None = None) -> None:
-        """Of this epoch; `scores` are given where a pack has worked them out."""
+        """Evaluate this epoch. `scores` are given where a pack has worked them out."""
         if self.split is None:
             return
         with denormals_flushed():
             scores = scores or self.engine().evaluate()
         self.evaluation = evaluate(self.epoch, self.model, self.data, scores)
         if self.logs_at_once:  # `callbacks.events` records it, unless it is not finite
+            self._evaluated = self.snapshot()
             self.log_dict(self.evaluation.model_dump(), logger=False)
         else:
             row = self.evaluation.model_dump(exclude={"epoch"}, exclude_none=True)
@@ -182,7 +241,11 @@ class GrokModule(LightningModule):
                 self.log(name, value, batch_size=1, prog_bar=name in ("train_acc", "test_acc"))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = build_optimizer(self.config, self.model)
+        # Under mixed precision, Lightning leaves a fused optimiser's gradients scaled.
+        is_mixed = False
+        with suppress(RuntimeError):  # it has no Trainer
+            is_mixed = "mixed" in self.trainer.precision
+        optimizer = build_optimizer(self.config, self.model, may_fuse=not is_mixed)
         if (scheduler := build_scheduler(self.config, optimizer, self.epoch)) is None:
             return optimizer
         return {
@@ -207,34 +270,42 @@ class GrokModule(LightningModule):
         return self.data.val_dataloader()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["lit_grok"] = self.snapshot().header()
+        """Add what a snapshot holds, and name a compiled model's weights as the plain one's."""
+        state = checkpoint["state_dict"]
+        witness = None if self.is_plain() else self._witness(state)._asdict()
+        checkpoint["lit_grok"] = self.snapshot().header() | {"witness": witness}
+        checkpoint["state_dict"] = {k.replace(_COMPILED, ""): w for k, w in state.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.epoch = checkpoint["lit_grok"]["epoch"]
+        own, state = checkpoint["lit_grok"], checkpoint["state_dict"]
+        self.epoch = own["epoch"]
+        self.attributes.restore((own.get("witness") or {}).get("attributes", {}))
+        names = {name.replace(_COMPILED, ""): name for name in self.state_dict()}
+        plain = {name.replace(_COMPILED, ""): weight for name, weight in state.items()}
+        checkpoint["state_dict"] = {names.get(name, name): w for name, w in plain.items()}
 
     @classmethod
     def load_from_checkpoint(
         cls, checkpoint_path: str | Path | IO[bytes], *args: Any, **kwargs: Any
     ) -> Self:
-        """Lightning's checkpoints, and a run folder's. It runs no code that the file names.
+        """Load Lightning's checkpoint, or a run folder's. It runs no code that the file names.
 
         Config keys replace the stored ones: `model="nets.py:Gated"` names a user's class again.
         """
         keys = {key: kwargs.pop(key) for key in kwargs.keys() & RunConfig.model_fields}
-        stored, experiment = read_for_lightning(checkpoint_path, keys)
+        stored, experiment, snapshot = read_for_lightning(checkpoint_path, keys)
         torch.save(stored, buffer := io.BytesIO())
         buffer.seek(0)
         own: dict[str, Any] = {"config": experiment, "group": None, "weights_only": True}
+        if snapshot.own_split and not keys.keys() & {"train_frac", "split_seed"}:
+            kwargs.setdefault("split", snapshot.own_split)
         return super().load_from_checkpoint(buffer, *args, **kwargs | own)
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        """Lightning's, which here also works in every hook, and takes None for "undefined"."""
+        """Lightning's `log`, which here works in every hook, and takes None for "undefined"."""
         if value is not None and not self.logs_at_once:
-            try:
+            with suppress(MisconfigurationException):  # in a hook where Lightning cannot average
                 return super().log(name, value, *args, **kwargs)
-            except MisconfigurationException as error:
-                if "can't `self.log()` inside" not in str(error):
-                    raise
         return self._log_now({name: value}, *args, **kwargs)
 
     def log_dict(self, dictionary: Any, *args: Any, **kwargs: Any) -> None:
@@ -248,7 +319,7 @@ class GrokModule(LightningModule):
         *averaging: Any,
         **more_averaging: Any,
     ) -> None:
-        """An epoch has one batch, so Lightning's options for averaging have nothing to do."""
+        """Log past Lightning's averaging, which has nothing to do in an epoch of one batch."""
         numbers = {tag: x for name, value in values.items() for tag, x in as_numbers(name, value)}
         known = {name: number for name, number in numbers.items() if number is not None}
         latest = self.trainer.callback_metrics
@@ -259,6 +330,3 @@ class GrokModule(LightningModule):
         )
         for each in self.trainer.loggers if logger is not False else ():
             each.log_metrics(cast(Any, numbers if self.logs_at_once else known), self.epoch)
-
-    def _hook_count(self) -> int:
-        return sum(map(len, hook_tables(self)))

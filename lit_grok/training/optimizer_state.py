@@ -1,11 +1,9 @@
-"""What last.ckpt holds of the optimiser, which a callback may have changed or replaced."""
+"""What last.ckpt holds of the optimiser, which a modifier may have changed or replaced."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from lit_grok.errors import RunError
+from lit_grok.errors import NotRepeated
 from lit_grok.training.trainer import GrokTrainer
 
 
@@ -27,23 +25,14 @@ def is_same_optimizer(trainer: GrokTrainer, stored: Mapping[str, Any]) -> bool:
 
 
 def load_optimizer_state(trainer: GrokTrainer, stored: Mapping[str, Any]) -> None:
-    weights = dict(trainer.module.model.named_parameters())
     if not is_same_optimizer(trainer, stored):
-        cls = getattr(torch.optim, stored["class"], None)
-        is_torchs = isinstance(cls, type) and issubclass(cls, torch.optim.Optimizer)
-        if not (cls and is_torchs and set().union(*stored["weights"]) <= weights.keys()):
-            raise RunError(
-                f"a callback replaced the optimiser with a {stored['class']}, which cannot be "
-                "built again; have it do so in on_train_start, or use the key `optimizer`"
-            )
-        groups = [{"params": [weights[name] for name in names]} for names in stored["weights"]]
-        trainer.optimizers = [cls(groups)]
+        raise NotRepeated(f"a modifier had replaced its optimiser with a {stored['class']}")
     (optimizer,), state = trainer.optimizers, stored["state_dict"]
     both = zip(optimizer.param_groups, state["param_groups"], strict=True)
     optimizer.load_state_dict({**state, "param_groups": [own | kept for own, kept in both]})
     for config, kept in zip(trainer.lr_scheduler_configs, stored["schedulers"], strict=False):
         config.scheduler.load_state_dict(kept)
-    for name, weight in weights.items():
+    for name, weight in trainer.module.model.named_parameters():
         weight.requires_grad_(name not in stored["frozen"])
     trainer.gradient_clip_val = stored["clip"]
 

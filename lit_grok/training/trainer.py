@@ -18,6 +18,7 @@ from lit_grok.randomness import seed_step
 from lit_grok.tasks.data import Scores
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.module import GrokModule, SeedSteps
+from lit_grok.training.optimizers import may_flush
 
 BATCH_SECONDS = 1.0  # at most this long between chances to save, report and stop
 
@@ -55,7 +56,7 @@ class _RunAhead(BetweenSteps):
 
 
 class GrokTrainer(Trainer):
-    """`current_epoch` and `global_step` are the run's epoch: after a resume and in replay too.
+    """A Trainer whose `current_epoch` and `global_step` are the run's epoch, after a resume too.
 
     A step through Lightning's loop costs about a millisecond. So while no callback could tell,
     Lightning takes only the last step before each evaluation, and `run_ahead` the others.
@@ -69,15 +70,14 @@ class GrokTrainer(Trainer):
         for chatty in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
         self.module = module
-        self.is_seeded = module.config.has_user_code or not all(
-            is_library_class(type(c)) or isinstance(c, BetweenSteps) for c in callbacks
-        )
+        self.steps_singly = False  # while the next step is to be witnessed
+        seeding = [SeedSteps()] if module.config.has_user_code else []
         warnings.filterwarnings("ignore", "GPU available but not used", module="lightning")
         super().__init__(
             accelerator="cpu",
             devices=1,
             plugins=[LightningEnvironment()],  # under SLURM too, a run is one process
-            callbacks=[_RunAhead(), *[SeedSteps()] * self.is_seeded, *callbacks],
+            callbacks=[_RunAhead(), *seeding, *callbacks],
             logger=logger or False,
             default_root_dir=logger.log_dir if logger else None,
             max_epochs=-1,
@@ -108,7 +108,7 @@ class GrokTrainer(Trainer):
 
     @property
     def received_sigterm(self) -> bool:
-        """Lightning would exit with status 0, before the checkpoint. Signals are the command's."""
+        """Never, since Lightning would exit with status 0 before the checkpoint."""
         return False
 
     @property
@@ -129,7 +129,8 @@ class GrokTrainer(Trainer):
                 raise
 
     def seed(self, offset: int = 0) -> None:
-        if self.is_seeded:
+        """Seed the generators for this epoch, if there is users' code to draw from them."""
+        if self.module.config.has_user_code:
             seed_step(self.module.config.seed, max(0, self.module.epoch + offset))
 
     def fire(self, hook: str, *args: Any, **kwargs: Any) -> None:
@@ -138,24 +139,28 @@ class GrokTrainer(Trainer):
 
     @torch.no_grad()
     def evaluate(self, scores: Scores | None = None) -> None:
-        """One validation with all its hooks, outside Lightning's loop."""
+        """Run one validation with all its hooks, outside Lightning's loop."""
         batch, modes = self.module.data.all_pairs, {m: m.training for m in self.module.modules()}
         self.validating = True
         self.module.eval().zero_grad()
         self.fire("on_validation_start")
         self.fire("on_validation_epoch_start")
+        self.module.on_validation_epoch_start()
         self.fire("on_validation_batch_start", batch, 0)
         self.module.record_evaluation(scores)
         self.fire("on_validation_batch_end", None, batch, 0)
         self.fire("on_validation_epoch_end")
+        self.module.on_validation_epoch_end()
         self.fire("on_validation_end")
         for part, mode in modes.items():
             part.training = mode
         self.training = True
 
     def can_run_ahead(self) -> bool:
-        """Built-in modifiers allow it, as `run_ahead` calls them."""
-        if not self.module.automatic_optimization or replaced_methods(self.module):
+        """Whether no callback could tell. Built-in modifiers cannot, as `run_ahead` calls them."""
+        module = self.module
+        is_usual = module.automatic_optimization and self.accumulate_grad_batches == 1
+        if self.steps_singly or replaced_methods(module) or not is_usual:
             return False
         for callback in self.callbacks:
             if not isinstance(callback, BetweenSteps | SeedSteps):
@@ -165,12 +170,13 @@ class GrokTrainer(Trainer):
         return True
 
     def run_ahead(self, steps: int, deadline: float) -> None:
-        """The steps that Lightning would take, as long as there is time."""
+        """Take the steps that Lightning would, as long as there is time."""
         module, (optimizer,), engine = self.module, self.optimizers, self.module.engine()
-        modifiers = module.modifiers
+        modifiers = [modifier for modifier in module.modifiers if hooks_used(modifier, STEP_HOOKS)]
         may_draw = engine.name != "kernel" or not is_library_class(type(optimizer))
 
         @torch.enable_grad()
+        @denormals_flushed()
         def closure() -> Any:
             loss = engine.backward(batch)
             for modifier in modifiers:
@@ -180,19 +186,19 @@ class GrokTrainer(Trainer):
                 module.clip_gradients(optimizer, self.gradient_clip_val)
             return loss
 
-        with denormals_flushed():
-            for _ in range(steps):
-                if time.monotonic() >= deadline:
-                    break
-                if may_draw:
-                    self.seed()
-                batch = module.data.batch()
-                for modifier in modifiers:
-                    modifier.on_train_batch_start(self, module, batch, 0)
+        for _ in range(steps):
+            if time.monotonic() >= deadline:
+                break
+            if may_draw:
+                self.seed()
+            batch = module.data.batch()
+            for modifier in modifiers:
+                modifier.on_train_batch_start(self, module, batch, 0)
+            with denormals_flushed(may_flush(optimizer)):
                 optimizer.step(closure=closure)
-                module.epoch += 1
-                module.engines_used[engine.name] = None
-                for config in self.lr_scheduler_configs:
-                    cast(torch.optim.lr_scheduler.LRScheduler, config.scheduler).step()
-                for modifier in modifiers:
-                    modifier.on_train_batch_end(self, module, None, batch, 0)
+            module.epoch += 1
+            module.engines_used[engine.name] = None
+            for config in self.lr_scheduler_configs:
+                cast(torch.optim.lr_scheduler.LRScheduler, config.scheduler).step()
+            for modifier in modifiers:
+                modifier.on_train_batch_end(self, module, None, batch, 0)

@@ -24,8 +24,7 @@ def missed_by(plan: Plan, options: Options) -> Missed:
         runs = [
             folder
             for folder, m in done.items()
-            if not keys([watcher.name])
-            <= keys([*m.watched_by, *m.changed_by, *filter(None, [m.stopped_by]), "energy"])
+            if not keys([watcher.name]) <= keys([*m.watched_by, "energy"])
         ]
         if runs and watcher.step_hooks:
             raise InputError(
@@ -33,12 +32,13 @@ def missed_by(plan: Plan, options: Options) -> Missed:
                 f"cannot be replayed, and {len(runs)} of these runs finished without it, such as "
                 f"{runs[0].name}; to train them again with it, use another --out"
             )
-        missed += [(watcher, runs)] * bool(runs)
+        if runs:
+            missed.append((watcher, runs))
     return missed
 
 
 def replay_missed(missed: Missed) -> int:
-    """Returns the exit status."""
+    """Replay each callback over the runs that it missed, and return the exit status."""
     status = 0
     for watcher, runs in missed:
         from analysis.replaying.command import replay_runs

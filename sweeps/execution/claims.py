@@ -20,7 +20,7 @@ def with_larger_budget(job: Job) -> Manifest:
 
 
 def record_failure(job: Job, cause: str) -> None:
-    """As far as the folder allows; the summary names the failure in any case."""
+    """Mark a run as failed, as far as its folder allows. The summary names it in any case."""
     with suppress(OSError, DamagedFile, InputError):
         manifest = with_larger_budget(job)
         manifest.status, manifest.error = "failed", cause

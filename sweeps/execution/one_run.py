@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from tqdm import tqdm
 
 from analysis.notebook.run import Run, open_run
 from callbacks.loading import Given
-from lit_grok.config import RunConfig
+from lit_grok.config import NULLS, RunConfig
 from lit_grok.errors import RunError
 from lit_grok.experiment import Resolver
 from lit_grok.instruments.registry import Instrument
+from lit_grok.naming.spec import split_outside_brackets
 from lit_grok.randomness import isolated
-from lit_grok.runs.results import read_manifests, write_results
+from lit_grok.runs.results import update_results
 from sweeps.execution.catching_up import missed_by, replay_missed
 from sweeps.execution.runners import make_writable_folder
 from sweeps.execution.worker import Worker
@@ -26,7 +28,7 @@ from sweeps.planning.cautions import cautions
 from sweeps.planning.hardware import check_disk
 from sweeps.planning.job import Job, Update
 from sweeps.planning.options import Options
-from sweeps.planning.plan import plan_experiments
+from sweeps.planning.plan import Plan
 
 REFRESH_SECONDS = 0.2
 
@@ -48,17 +50,31 @@ def train(
     values = (config.model_dump(exclude_unset=True) if config else {}) | settings
     given = [callbacks] if isinstance(callbacks, str | type | Callback | Instrument) else callbacks
     options = Options(device, callbacks=tuple(given), in_process=True)
+    modifiers = [
+        *_listed(values.get("modifiers")),
+        *(m.given or str(m.spec) for m in options.modifiers),
+    ]
+    values["modifiers"] = modifiers
     experiment = Resolver()(RunConfig.parse(values))
     folder = Path(out).expanduser().absolute()
-    plan = plan_experiments([("", experiment)], folder, options.callback_names)
+    plan = Plan.empty(folder, options.callback_names, only=experiment.identity)
+    plan.add("", experiment)
+    plan.rehearse()
     (job,), hardware = plan.jobs, options.hardware(plan.remaining)
     missed = missed_by(plan, options)
-    for caution in (*cautions(plan), *hardware.notes, *check_disk(plan.remaining, 1)):
+    for caution in (
+        *options.notes,
+        *cautions(plan),
+        *hardware.notes,
+        *check_disk(plan.remaining, 1),
+    ):
         warnings.warn(caution, stacklevel=2)
     make_writable_folder(folder)
 
     heard: list[Update] = []
-    run_settings = options.settings(hardware, wait_for_locks=True)
+    both = zip(experiment.config.specs("modifiers"), modifiers, strict=True)
+    instances = {spec.key: each for spec, each in both if isinstance(each, Callback)}
+    run_settings = replace(options.settings(hardware, wait_for_locks=True), instances=instances)
     with _bar(job, plan.epoch_reached(job), progress) as bar, _interruptible() as stop, isolated():
 
         def hear(updates: list[Update]) -> None:
@@ -69,14 +85,26 @@ def train(
 
         worker = Worker(run_settings, hear, stop.is_set, REFRESH_SECONDS, lambda: hardware.cores)
         worker.train([job])
-    write_results(folder, read_manifests(folder)[0])
+    update_results(job.folder)
     if heard and heard[0].state == "failed":
         raise RunError(f"{job.name} failed: {heard[0].error}") from worker.errors.get(job.name)
     if stop.is_set():
         raise KeyboardInterrupt
     if replay_missed(missed):
         raise RunError(f"a callback could not be replayed over {job.name}, which had finished")
-    return open_run(job.folder.path)
+    run, known = open_run(job.folder.path), plan.stored.get(job.name)
+    for note in run.manifest.notes[len(known.notes) if known else 0 :]:
+        warnings.warn(f"{job.name}: {note}", stacklevel=2)
+    return run
+
+
+def _listed(modifiers: Any) -> list[Any]:
+    """The value of the key `modifiers`, with one item for each."""
+    if isinstance(modifiers, list | tuple):
+        return [item for each in modifiers for item in _listed(each)]
+    if isinstance(modifiers, str):
+        return [] if modifiers.strip().lower() in NULLS else split_outside_brackets(modifiers, "+")
+    return [] if modifiers is None else [modifiers]
 
 
 def _bar(job: Job, epoch: int, is_shown: bool) -> tqdm:
@@ -102,7 +130,7 @@ def _show(bar: tqdm, job: Job, update: Update) -> None:
 
 @contextmanager
 def _interruptible() -> Iterator[threading.Event]:
-    """The first Ctrl-C asks the run to save and stop. The second is Python's own."""
+    """Have the first Ctrl-C ask the run to save and stop. The second is Python's own."""
     asked = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield asked

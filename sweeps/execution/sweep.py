@@ -15,9 +15,8 @@ from rich.console import Console
 from lit_grok import allowance
 from lit_grok.command import tell
 from lit_grok.runs.answers import TABLES, write_answers
-from lit_grok.runs.manifest import Manifest, keys
+from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests, write_results
-from lit_grok.wording import counted
 from sweeps.execution.catching_up import missed_by, replay_missed
 from sweeps.execution.claims import record_failure, with_larger_budget
 from sweeps.execution.runners import Runner, in_process
@@ -31,16 +30,17 @@ from sweeps.planning.plan import Plan
 from sweeps.planning.trials import allocate
 from sweeps.searching.inquiry import Inquiry
 from sweeps.terminal.forecast import ENDED
+from sweeps.terminal.plans import print_plan
 from sweeps.terminal.progress import SweepProgress
-from sweeps.terminal.summary import print_answers, print_dry_run, print_outcome
+from sweeps.terminal.summary import print_answers, print_outcome
 from sweeps.tune.cluster import check_address
 from sweeps.tune.runners import on_cluster, on_this_machine
 
 RESULTS_SECONDS = 15.0  # between rebuilds of results.csv while runs are ending
 
 
-class Sweep:
-    """Creating one checks the options, and writes nothing."""
+class SweepCommand:
+    """Trains a plan. Creating one checks the options, and writes nothing."""
 
     def __init__(
         self, plan: Plan, options: Options, console: Console, inquiry: Inquiry | None = None
@@ -59,27 +59,23 @@ class Sweep:
             self.hardware = options.hardware(self._demands)
         runs = len(plan.remaining) + self.progress.to_come
         self._warned: set[str] = set()
+        for note in options.notes:
+            tell(f"note: {note}")
         self._warn(*cautions(plan), *self.hardware.notes, *check_disk(self._demands, runs))
 
-    def print_dry_run(self) -> None:
+    def print_plan(self, is_dry: bool) -> None:
         options, remaining = self.options, self.plan.remaining
         if remaining and not options.in_process:
             on_cpu = replace(self.hardware, cards=())
             trials = allocate(remaining, on_cpu, options.pack, options.settings(on_cpu))
             self.progress.at_once = trials.at_once
         start = start_seconds(with_ray=not options.in_process)
-        print_dry_run(self.progress, options.settings(self.hardware), start)
+        print_plan(self.progress, options.settings(self.hardware), start, is_dry)
 
     def run(self) -> int:
         """Train what remains, and return the exit status."""
         plan, remaining = self.plan, self.plan.remaining
-        done = len(plan.jobs) - len(remaining)
-        later = f", and about {self.progress.to_come} that depend on them"
-        self._say(
-            f"{counted(len(plan.jobs), 'run')} in {plan.out}: {done} done, "
-            + f"{len(remaining)} to train"
-            + later * bool(self.progress.to_come)
-        )
+        self.print_plan(is_dry=False)
         self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
         self._record_larger_budgets()
         if remaining:
@@ -149,7 +145,7 @@ class Sweep:
         self._refresh_results()
 
     def _record_larger_budgets(self) -> None:
-        """For runs that stop where they stand under the larger budget too."""
+        """Store the larger budget of each run that stops where it stands under that one too."""
         for job in self.plan.jobs:
             if self.plan.is_done(job) and self.plan.stored[job.name].config != job.config:
                 with suppress(Timeout), job.folder.lock().acquire(timeout=0):
@@ -160,21 +156,15 @@ class Sweep:
         found, damaged = read_manifests(plan.out)
         manifests = {folder.path.name: manifest for folder, manifest in found.items()}
         failed = {run: u.error or "" for run, u in latest.items() if u.state == "failed"}
-        # A run that another command has changed meanwhile is not this one's.
-        ours = {
-            run: m for run, m in manifests.items() if keys(m.changed_by) <= keys(plan.callbacks)
-        }
         answers = self.inquiry.answers() if self.inquiry else []
         if answers:
             print_answers(self.console, answers)
         else:
-            print_outcome(self.console, replace(plan, stored=ours), failed)
+            print_outcome(self.console, replace(plan, stored=manifests), failed)
 
         for run in latest.keys() & manifests.keys():
             for note in manifests[run].notes[len(_notes(plan.stored.get(run))) :]:
                 tell(f"warning: {run}: {note}")
-            for name in manifests[run].changed_by:
-                tell(f"note: {run}: the callback {name} changed its training")
         for error in damaged:
             tell(f"warning: {error}; results.csv leaves that run out")
         for run, cause in failed.items():

@@ -1,25 +1,30 @@
 """One run in training: its folder, module, callbacks and Trainer, from the lock to the manifest."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
+from torch import nn
 
 from callbacks.checkpoint import LastCheckpoint
+from callbacks.copy_module import CopyModule
 from callbacks.dashboard import Dashboard
 from callbacks.energy import IsotypicEnergy, energy_tags
 from callbacks.events import Events
 from callbacks.loading import Watcher
 from callbacks.snapshots import DenseSnapshots
-from callbacks.supervision import Supervisor
-from lit_grok.errors import DamagedFile, Diverged, RunError
+from callbacks.watching import CopyTrainer, Watching
+from lit_grok.errors import DamagedFile, Diverged, NotRepeated, RunError
 from lit_grok.events import Evaluation, Event
 from lit_grok.experiment import Experiment
-from lit_grok.naming.user_code import is_library_class
+from lit_grok.models import hook_tables
+from lit_grok.naming import registry
+from lit_grok.naming.kinds import MODIFIER
 from lit_grok.runs.atomic import remove_partial_writes
-from lit_grok.runs.manifest import FORMAT_VERSION, Manifest, keys
+from lit_grok.runs.manifest import FORMAT_VERSION, Manifest
 from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, read_checkpoint
 from lit_grok.training.logger import RunLogger
@@ -30,28 +35,37 @@ from sweeps.planning.job import Job
 IN_PACK = ", in a pack"  # after a device's name; the rounding then depends on the pack's size
 
 
-class StoredRunChanged(RunError):
-    """A callback changed a run that has a past without it. Nothing of the change is stored."""
-
-
 class _Stopper(BetweenSteps):
-    """Calls `check` where a run can be left cleanly, and stops the run if it answers True."""
+    """Calls `check` where a run can be left cleanly, and stops the run if it answers True.
 
-    def __init__(self, check: Callable[[], bool], manifest: Manifest) -> None:
-        self.check, self.manifest = check, manifest
+    Where a callback has stopped the run, it records the name that `culprit` gives.
+    """
+
+    def __init__(
+        self, check: Callable[[], bool], culprit: Callable[[], str | None], manifest: Manifest
+    ) -> None:
+        self.check, self.culprit, self.manifest, self.has_asked = check, culprit, manifest, False
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_stop(trainer)
         trainer.should_stop |= self.manifest.stopped_by is not None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_stop(trainer)
         if self.check():
-            trainer.should_stop = True
+            trainer.should_stop = self.has_asked = True
+
+    def _note_stop(self, trainer: Trainer) -> None:
+        module = cast(GrokTrainer, trainer).module
+        if trainer.should_stop and not (self.has_asked or module.history.is_over(module.config)):
+            self.manifest.stopped_by = self.manifest.stopped_by or self.culprit()
 
 
 class Training:
-    """The caller holds the folder's lock. Creating this resumes from last.ckpt.
+    """One run, resumed from last.ckpt where there is one. The caller holds the folder's lock.
 
     `device` is its name for the manifest, and `offload` torch's, unless it is the CPU.
+    `instances` are a script's own modifiers, by the keys of their specs.
     """
 
     def __init__(
@@ -62,42 +76,23 @@ class Training:
         watchers: Sequence[Watcher] = (),
         should_stop: Callable[[], bool] = lambda: False,
         offload: str | None = None,
+        instances: Mapping[str, Callback] = {},
     ) -> None:
+        if any(hook_tables(nn.Module())):
+            raise RunError(
+                "torch has a hook on all modules, which could change the run unseen; remove it, "
+                "or have a modifier put it on the model"
+            )
         self.job, self.folder, self.manifest = job, job.folder, manifest
-        self.module = module = GrokModule(Experiment(manifest.config, job.experiment.task))
-        module.offload = offload
-        module.hooks_only_watch = all(is_library_class(type(m)) for m in module.modifiers)
-        metrics = [key for key in Evaluation.model_fields if key != "epoch"]
-        energies = energy_tags(module)
-        tables = {self.folder.metrics_path.name: metrics, self.folder.energy_path.name: energies}
-        self.logger = RunLogger(module, self.folder.path, tables)
-        self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
-        self.checkpoint = LastCheckpoint(self.folder, manifest)
-        self._watcher_names = [watcher.name for watcher in watchers]
-        extra = [(watcher, watcher.make()) for watcher in watchers if watcher.name != "energy"]
-        callbacks: list[Callback] = [
-            LambdaCallback(on_fit_start=self.checkpoint.restore_after_setup),
-            *(self.events, self.snapshots, IsotypicEnergy(), Dashboard()),
-            *module.modifiers,
-            *(callback for _, callback in extra),
-            *(_Stopper(should_stop, manifest), self.checkpoint),
-        ]
-        self.trainer = GrokTrainer(module, callbacks, self.logger)
-        self.supervisor = Supervisor(self.trainer, self._note_change, self._note_stop)
-        for spec, modifier in zip(module.config.specs("modifiers"), module.modifiers, strict=True):
-            if spec.source:
-                self.supervisor.follow(modifier, str(spec), may_change=True)
-        for watcher, callback in extra:
-            if watcher.spec.source:
-                self.supervisor.follow(callback, watcher.name)
-
+        self._device, self._offload, self._should_stop = device, offload, should_stop
+        self._watchers, self._instances = watchers, instances
         self.closed = False
-        self._found = self.folder.manifest() if self.folder.manifest_path.exists() else None
-        self._resume(device)
+        self._assemble()
+        self._resume()
         self.folder.error_path.unlink(missing_ok=True)
         manifest.status, manifest.error = "unfinished", None
         manifest.format_version = FORMAT_VERSION
-        self.checkpoint.write_manifest(module)
+        self.checkpoint.write_manifest()
 
     def train(self) -> None:
         """Train alone, to the end or until told to stop."""
@@ -105,76 +100,95 @@ class Training:
             self.trainer.run()
         except Diverged:
             self.record_divergence()
+        except NotRepeated as error:
+            self._start_again(
+                f"it could not be resumed: {error}, so users' code has a state that is not stored, "
+                "or has changed",
+                self.folder.snapshot_paths().values(),
+            )
+            return self.train()
+        except Exception:
+            if not self.checkpoint.is_closing:
+                raise
+            self.checkpoint.take_back()  # the run had ended, and only its witness is lacking
+            self._close_dashboard()
         self.close()
 
     def record_divergence(self) -> None:
-        """last.ckpt takes the last finite evaluation's weights, which can still be analysed."""
-        module = self.module
+        module, finite = self.module, self.snapshots.latest()
         module.history.events.append(Event(name="diverged", epoch=module.epoch))
-        if latest := self.snapshots.latest():
-            module.epoch, weights = latest
-            module.model.load_state_dict(weights)
-        self.checkpoint.save(self.trainer)
-        for callback in self.trainer.callbacks:
-            if isinstance(callback, Dashboard | IsotypicEnergy):
-                callback.on_fit_end(self.trainer, module)
+        module.epoch = finite.epoch if finite else module.epoch
+        self.checkpoint.save_diverged(finite)
+        self._close_dashboard()
 
     def close(self) -> None:
-        """The status is written last, so a run that is killed before this is taken up again."""
+        """Write the status. It comes last, so a run that is killed before is taken up again."""
         self.manifest.status = self.manifest.outcome()
         self.manifest.has_finished |= self.manifest.finished
-        self.checkpoint.write_manifest(self.module)
+        self.checkpoint.write_manifest()
         self.closed = True
 
-    def _note_stop(self, name: str) -> None:
-        self.manifest.stopped_by = name
+    def release(self) -> None:
+        self.logger.release()
 
-    def _note_change(self, name: str) -> None:
-        manifest = self.manifest
-        if keys([name]) <= keys(manifest.changed_by):
-            return
-        if manifest.has_finished or not keys([name]) <= keys(manifest.watched_by):
-            self._return_to_checkpoint()
-            raise StoredRunChanged(
-                f"the callback {name} changed training at epoch {self.module.epoch:,}, and this "
-                "run was stored without that change, so none of it is saved; put the callback "
-                "under the key `modifiers`, or give it an --out of its own"
-            )
-        manifest.changed_by.append(name)
-        self.folder.write_manifest(manifest)
+    def _assemble(self) -> None:
+        """Make the module, its callbacks and its Trainer, as they are at epoch 0."""
+        experiment = Experiment(self.manifest.config, self.job.experiment.task)
+        self.module = module = GrokModule(experiment)
+        module.offload = self._offload
+        both = zip(module.config.specs("modifiers"), module.modifiers, strict=True)
+        module.modifiers = [self._instances.get(spec.key, made) for spec, made in both]
+        metrics = [key for key in Evaluation.model_fields if key != "epoch"]
+        energies = energy_tags(module)
+        tables = {self.folder.metrics_path.name: metrics, self.folder.energy_path.name: energies}
+        self.logger = RunLogger(module, self.folder.path, tables)
+        self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
+        # On a card, a user's model may have operations whose bits do not repeat.
+        arithmetic = "" if self._offload else f"{self._device} {provenance()!r}"
+        self.checkpoint = LastCheckpoint(self.folder, self.manifest, arithmetic)
 
-    def _return_to_checkpoint(self) -> None:
-        if not self.folder.checkpoint_path.exists():
-            return
-        stored = read_checkpoint(self.folder.checkpoint_path)
-        self.logger.rewind(stored["logs"])
-        for epoch, path in self.folder.snapshot_paths().items():
-            if epoch > stored["epoch"]:
-                path.unlink()
-        if self._found and self._found.last == self.manifest.last:  # with its status and budget
-            self.folder.write_manifest(self._found)
+        self._lightnings = {w.name: w.make() for w in self._watchers if w.is_lightnings}
+        others = [w for w in self._watchers if not w.is_lightnings and w.name != "energy"]
+        self._copies = [CopyTrainer(CopyModule(experiment), others, self.logger)] if others else []
+        callbacks: list[Callback] = [
+            LambdaCallback(on_fit_start=self.checkpoint.after_setup),
+            *(self.events, self.snapshots, IsotypicEnergy(), Dashboard()),
+            *module.modifiers,
+            *map(Watching, self._copies),
+            *self._lightnings.values(),
+            _Stopper(self._should_stop, self._culprit, self.manifest),
+            self.checkpoint,
+        ]
+        self.trainer = GrokTrainer(module, callbacks, self.logger)
+        self.checkpoint.attach([self.trainer, *self._copies])
+        module.history = self.events.detector
 
-    def _resume(self, device: str) -> None:
+    def _culprit(self) -> str | None:
+        """The callback that stopped the run. Modifiers are in its identity, so any one will do."""
+        early = (name for name, c in self._lightnings.items() if getattr(c, "stopped_epoch", 0))
+        modifiers = (str(spec) for spec in self.module.config.specs("modifiers") if spec.source)
+        stoppers = [*(copy.stopped_by for copy in self._copies), *early, *modifiers]
+        return next(filter(None, [*stoppers, *self._lightnings]), None)
+
+    def _close_dashboard(self) -> None:
+        for callback in self.trainer.callbacks:
+            if isinstance(callback, Dashboard | IsotypicEnergy):
+                callback.on_fit_end(self.trainer, self.module)
+
+    def _resume(self) -> None:
         folder, manifest = self.folder, self.manifest
         for written_to in (folder.path, folder.snapshots_dir):
             remove_partial_writes(written_to)
         try:
             self._restore()
         except DamagedFile as error:
-            kept = self._set_aside([folder.checkpoint_path, *self.logger.csv_paths()])
-            manifest.notes.append(
-                f"{error}; trained again from epoch 0, with the old files in {kept}"
-            )
-            manifest.stopped_by = None
-            self.logger.rewind({})
-        self.module.history = self.events.detector
-        self.module.evaluation = self.events.detector.last
+            self._start_again(str(error))
 
         # Snapshots that are newer than last.ckpt will come again with the same bits, unless the
         # arithmetic has changed. Then they belong to a history that the run no longer has.
-        manifest.note_use(provenance(), device)
-        is_mixed = manifest.devices != [device] or "+" in manifest.engine
-        if manifest.resumed_with or is_mixed or device.endswith(IN_PACK):
+        manifest.note_use(provenance(), self._device)
+        is_mixed = manifest.devices != [self._device] or "+" in manifest.engine
+        if manifest.resumed_with or is_mixed or self._device.endswith(IN_PACK):
             stored = folder.snapshot_paths().items()
             if newer := [path for epoch, path in stored if epoch not in self.snapshots.written]:
                 self._set_aside(newer)
@@ -187,19 +201,31 @@ class Training:
             self.logger.rewind({})
             return
         stored = read_checkpoint(path)
-        if (
-            Snapshot.from_stored(stored, path).identity != manifest.config_hash
-            or "logs" not in stored
-        ):
+        identity = Snapshot.from_stored(stored, path).identity
+        if identity != manifest.config_hash or "logs" not in stored:
             raise DamagedFile(f"{path} is not this run's checkpoint")
-        self.checkpoint.restore(self.trainer, stored)
+        self.checkpoint.resume(stored)
+        self.module.history = self.events.detector
+        self.module.evaluation = self.events.detector.last
         # last.ckpt is written before the manifest, and so may know more.
-        known = stored.get("interference", {}) | {"last": self.events.detector.last}
-        known = manifest.model_copy(update=known).asked_for(manifest.config, self._watcher_names)
-        manifest.changed_by = [*dict.fromkeys([*known.changed_by, *manifest.changed_by])]
-        manifest.stopped_by = known.stopped_by
+        known = manifest.model_copy(update={"stopped_by": stored["stopped_by"]})
+        names = [watcher.name for watcher in self._watchers]
+        manifest.stopped_by = known.asked_for(manifest.config, names).stopped_by
 
-    def _set_aside(self, paths: Sequence[Path]) -> Path:
+    def _start_again(self, reason: str, more: Iterable[Path] = ()) -> None:
+        """Set the run's files aside, and `more`, and make it ready to train from epoch 0."""
+        manifest = self.manifest
+        kept = self._set_aside([self.folder.checkpoint_path, *self.logger.csv_paths(), *more])
+        manifest.notes.append(f"{reason}; trained again from epoch 0, with the old files in {kept}")
+        manifest.stopped_by, manifest.watched_by = None, [w.name for w in self._watchers]
+        self.logger.rewind({})
+        for spec in manifest.config.specs("modifiers"):
+            if given := self._instances.get(spec.key):
+                given.__dict__ = vars(registry.make(MODIFIER, spec))
+        self._assemble()
+        self.checkpoint.write_manifest()
+
+    def _set_aside(self, paths: Iterable[Path]) -> Path:
         kept = self.folder.path / "set_aside" / str(time.time_ns())
         kept.mkdir(parents=True)
         for path in paths:

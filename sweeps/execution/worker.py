@@ -12,7 +12,7 @@ from filelock import Timeout
 
 from callbacks.loading import load_watchers
 from lit_grok.command import describe
-from lit_grok.devices import cpu_only, on_card
+from lit_grok.devices import cpu_only, full_float32, on_card
 from lit_grok.errors import RunError
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.provenance import cpu_name
@@ -21,14 +21,16 @@ from lit_grok.training.engines.pack import check_gradients
 from lit_grok.training.module import GrokModule
 from sweeps.execution.claims import claim, record_failure, with_larger_budget
 from sweeps.execution.packs import train_pack
-from sweeps.execution.training import IN_PACK, StoredRunChanged, Training
+from sweeps.execution.training import IN_PACK, Training
 from sweeps.planning.job import Job, Listener, Settings, Update
 
 REPORT_SECONDS = 2.0  # Tune takes about 8 ms over a report
 
 
 class Worker:
-    """`report` hears how the runs are doing. `stopping` tells whether the command wants out, and
+    """Trains jobs in this process.
+
+    `report` hears how the runs are doing. `stopping` tells whether the command wants out, and
     `cores` how many a run may use just now.
     """
 
@@ -47,7 +49,7 @@ class Worker:
         self._reported_at, self._is_warm = time.monotonic(), False
 
     def train(self, jobs: Sequence[Job]) -> None:
-        """A run that fails is recorded as failed, and disturbs no other."""
+        """Train the jobs. A run that fails is recorded as failed, and disturbs no other."""
         if self.settings.device == "cpu":
             with cpu_only():
                 return self._train(jobs)
@@ -65,18 +67,18 @@ class Worker:
             self.train([job])
 
     def _fault_of_card(self, jobs: Sequence[Job]) -> str | None:
-        """Before anything is written. A run that no pack takes is as the user wrote it."""
+        """Why the card cannot train this pack, if its gradients fail their check."""
         if self.settings.engine(jobs[0]) != "pack":
             return None
         try:
-            with one_thread():
+            with one_thread(), full_float32():
                 check_gradients([GrokModule(job.experiment) for job in jobs], self.settings.device)
         except (RuntimeError, RunError) as error:
             return f"the GPU failed its check: {describe(error)}"
         return None
 
     def _train(self, jobs: Sequence[Job]) -> None:
-        with ExitStack() as held, one_thread():
+        with ExitStack() as held, one_thread(), full_float32():
             held.enter_context(threads_at_most(self.cores()))
             for job in jobs:
                 with self._guard(job):
@@ -109,9 +111,10 @@ class Worker:
         offload = None if settings.device == "cpu" else settings.device
         device = f"cuda: {torch.cuda.get_device_name()}" if offload else cpu_name()
         device += IN_PACK if settings.engine(job) == "pack" else ""
-        run = Training(job, manifest, device, watchers, self._between_steps, offload)
-        held.callback(run.supervisor.release)
-        held.callback(run.logger.release)
+        run = Training(
+            job, manifest, device, watchers, self._between_steps, offload, settings.instances
+        )
+        held.callback(run.release)
         self._active[run] = run.module.epoch
 
     def _lock(self, job: Job, held: ExitStack) -> bool:
@@ -147,10 +150,9 @@ class Worker:
 
     def _fail(self, job: Job, error: BaseException) -> None:
         cause, self.errors[job.name] = describe(error), error
-        if not isinstance(error, StoredRunChanged):  # that run is as it was
-            with suppress(OSError):  # the folder may be the very thing that is wrong
-                write_atomic(job.folder.error_path, "".join(traceback.format_exception(error)))
-            record_failure(job, cause)
+        with suppress(OSError):  # the folder may be the very thing that is wrong
+            write_atomic(job.folder.error_path, "".join(traceback.format_exception(error)))
+        record_failure(job, cause)
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         self.report([Update(job.name, "failed", error=cause, ends_sweep=full)])
 

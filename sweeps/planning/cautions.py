@@ -11,10 +11,10 @@ from sweeps.planning.plan import Plan
 
 
 def cautions(plan: Plan) -> list[str]:
-    """Each once, with the number of runs that it is about."""
+    """Each caution once, with the number of runs that it is about."""
     counts = Counter(text for job in plan.jobs for text in _about(job, plan))
     total = len(plan.jobs)
-    return [f"{n} of {total} runs: " * (total > 1) + text for text, n in counts.items()]
+    return [f"{n} of {total} runs: {text}" if total > 1 else text for text, n in counts.items()]
 
 
 def _about(job: Job, plan: Plan) -> Iterator[str]:
@@ -25,6 +25,8 @@ def _about(job: Job, plan: Plan) -> Iterator[str]:
         return
     for key, owner in job.experiment.idle.items():
         yield f"{owner} takes no `{key}`, so it has no effect"
+    for step in (step for step in config.interventions() if step >= config.budget):
+        yield f"a modifier is to act at step {step:,}, which {config.budget:,} epochs do not reach"
     if config.budget < (least := least_budget(config.eval_every)):
         yield (
             f"{config.budget:,} epochs can never be called grokked; at `eval_every` "

@@ -1,10 +1,10 @@
 """What the command hands to whoever trains, and what it hears back. Neither needs torch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lit_grok.config import RunConfig
 from lit_grok.events import Evaluation, History
@@ -52,6 +52,7 @@ class Settings:
     wait_for_locks: bool = False  # else a run that another command holds is reported as busy
     card: int = 0  # torch's index, in the process that trains
     may_use_cpu: bool = True  # where the card fails its check
+    instances: Mapping[str, Any] = field(default_factory=dict)  # a script's modifiers, by spec key
 
     def engine(self, job: Job) -> EngineName:
         return engine_for(job.config, self.device, self.packed)
@@ -59,7 +60,9 @@ class Settings:
 
 @dataclass(frozen=True)
 class Update:
-    """`state` is a manifest's status, `training`, `busy` (another command has it),
+    """News of one run.
+
+    `state` is a manifest's status, `training`, `busy` (another command has it),
     `waiting` (for a worker), or `lost` (its workers keep dying). `ends_sweep` marks a failure
     that every other run would meet, and `note` is for the user.
     """
@@ -77,7 +80,7 @@ class Update:
 
     @classmethod
     def of(cls, job: Job, history: History, rate: float | None = None) -> Self:
-        """A manifest has a state of its own."""
+        """The news of a run in training, or from a manifest, which has a state of its own."""
         last, grok = history.last, history.epoch_of("grok")
         state = history.status if isinstance(history, Manifest) else "training"
         return cls(

@@ -1,37 +1,40 @@
 """One step of a run on a few pairs, so that a class that cannot train is found before any write."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
-from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.flop_counter import FlopCounterMode
 
-from callbacks.checkpoint import check_storable, state_key
+from callbacks.run_state import check_storable, state_key
 from lit_grok.command import describe
-from lit_grok.devices import cpu_only
-from lit_grok.errors import InputError
+from lit_grok.config import RunConfig
+from lit_grok.devices import cpu_only, full_float32
+from lit_grok.errors import DamagedFile, InputError, Undefined
 from lit_grok.experiment import Experiment
 from lit_grok.losses import measured
 from lit_grok.models import roles_of
-from lit_grok.naming.user_code import is_library_class
 from lit_grok.randomness import isolated
+from lit_grok.runs.folder import RunFolder
+from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.snapshot import Snapshot
 from lit_grok.tasks.data import Batch
 from lit_grok.threads import one_thread
 from lit_grok.training.module import GrokModule
 from lit_grok.training.optimizer_state import optimizer_state
-from lit_grok.training.optimizers import build_optimizer
-from lit_grok.training.schedules import build_scheduler
+from lit_grok.training.optimizers import build_optimizer, set_mode
+from lit_grok.training.schedules import build_scheduler, overwritten_keys
 from lit_grok.training.trainer import GrokTrainer
-from sweeps.planning.size import Size
+from sweeps.planning.size import Size, measured_size
 
 
 def rehearse(experiment: Experiment) -> Size | None:
-    """Gives the size of a user's model. Their modifier is made, but none of its hooks is called."""
+    """Take the step, and give the size of a user's model. No hook of their modifier is called."""
 
     @contextmanager
     def blaming(key: str) -> Iterator[None]:
@@ -42,12 +45,16 @@ def rehearse(experiment: Experiment) -> Size | None:
             raise InputError(f"`{key}` {named}: {describe(error)}") from error
 
     config = experiment.config
-    with isolated(), one_thread(), cpu_only(), torch.enable_grad():
+    with isolated(), one_thread(), cpu_only(), full_float32():
         with blaming("model"):
             module = GrokModule(experiment)
             batch = _sample(module)
             _check_model(module, batch)
-            size = _measure(module) if config.spec("model").source else None
+            size = (
+                measured_size(module.model, module.group.order)
+                if config.spec("model").source
+                else None
+            )
         with blaming("loss"):
             _check_loss(module, batch)
         with blaming("optimizer"):
@@ -58,8 +65,17 @@ def rehearse(experiment: Experiment) -> Size | None:
             check_state_keys(module.modifiers)
             trainer = GrokTrainer(module, [], None)
             trainer.optimizers = [optimizer]
-            for modifier in module.modifiers:
-                if is_library_class(type(modifier)):
+            trainer.strategy.lr_scheduler_configs = (
+                [LRSchedulerConfig(scheduler)] if scheduler else []
+            )
+            for spec, modifier in zip(config.specs("modifiers"), module.modifiers, strict=True):
+                if isinstance(modifier, StochasticWeightAveraging):
+                    raise InputError(
+                        "it hands its average over only after a fit's last evaluation, so that "
+                        "would never be measured; use Lightning's WeightAveraging or "
+                        "EMAWeightAveraging, whose average is what is evaluated and stored"
+                    )
+                if not spec.source:
                     modifier.on_fit_start(trainer, module)
 
         def closure() -> Any:
@@ -71,6 +87,7 @@ def rehearse(experiment: Experiment) -> Size | None:
         with blaming("model"):
             closure()
         with blaming("optimizer"):
+            set_mode(optimizer, "train")
             optimizer.step(closure=closure)
             check_storable(optimizer_state(trainer), "it")
         if scheduler is not None:
@@ -80,23 +97,34 @@ def rehearse(experiment: Experiment) -> Size | None:
     return size
 
 
-def _measure(module: GrokModule) -> Size:
-    """What one more pair adds to a forward pass tells its part from the step's."""
-
-    def forward(pairs: int) -> tuple[float, int]:
-        batch, kept = module.data.all_pairs.take(torch.arange(pairs)), []
-
-        def keep(tensor: Tensor) -> Tensor:
-            kept.append(tensor.numel())
-            return tensor
-
-        with FlopCounterMode(display=False) as counter, saved_tensors_hooks(keep, lambda x: x):
-            module(batch.a, batch.b)
-        return counter.get_total_flops() / 2, sum(kept)
-
-    (work, values), (more_work, more_values) = forward(3), forward(4)
-    a_pair, weights = more_work - work, sum(weight.numel() for weight in module.parameters())
-    return Size(weights, a_pair, work - 3 * a_pair, more_values - values + 2 * module.group.order)
+def check_against_stored(
+    configs: Sequence[RunConfig], stored: Mapping[RunFolder, Manifest]
+) -> None:
+    """Refuse users' code under which these runs would be confused with others, or each other."""
+    others = [manifest.config for manifest in stored.values()]
+    for schedule, config in {(c.schedule, c.optimizer): c for c in configs}.items():
+        for key in RunConfig.model_fields.keys() & overwritten_keys(config):
+            alike = [c for c in (*configs, *others) if (c.schedule, c.optimizer) == schedule]
+            if len(values := sorted({getattr(c, key) for c in alike})) > 1:
+                raise InputError(
+                    f"`schedule` {config.schedule} sets `{key}` itself, so {values[0]} and "
+                    f"{values[1]} would be one experiment as two settings; vary its own arguments"
+                )
+    models = {config.spec("model").key for config in configs if config.spec("model").source}
+    for folder, manifest in stored.items() if models else ():
+        config, path = manifest.config, folder.snapshot_path(0)
+        is_unmodified = not any(spec.source for spec in config.specs("modifiers"))
+        if config.spec("model").key in models and is_unmodified and path.exists():
+            models.remove(config.spec("model").key)
+            try:
+                with suppress(DamagedFile), isolated(), full_float32():
+                    Snapshot.load(path).model()
+            except Undefined:
+                raise InputError(
+                    f"`model` {config.model} no longer computes what it did for {folder.path}, "
+                    "though its code is the same; make whatever else it reads, such as a global "
+                    "variable, one of its arguments, or use another --out"
+                ) from None
 
 
 def check_state_keys(callbacks: Sequence[Callback]) -> None:
@@ -110,7 +138,7 @@ def check_state_keys(callbacks: Sequence[Callback]) -> None:
 
 
 def _sample(module: GrokModule) -> Batch:
-    """Of a size that no transposed shape can match."""
+    """A few pairs, of a number that no transposed shape can match."""
     rows = torch.arange(4 if module.group.order == 3 else 3)
     return module.data.all_pairs.take(rows)
 

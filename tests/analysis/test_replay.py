@@ -120,9 +120,9 @@ def test_a_callback_that_is_asked_of_finished_runs_is_replayed(out, capsys):
     assert "2 runs finished without Norm, so it is replayed" in capsys.readouterr().err
     assert len([*out.glob("*/analysis/user_callbacks-Norm.csv")]) == 2
     assert sweep(out, *SHORT, flags=callback("Shrink")) == 1
-    assert "it changes training, which a replay cannot" in capsys.readouterr().err
+    assert "Shrink changed a weight at epoch 0, but it only watches" in capsys.readouterr().err
     with pytest.raises(InputError, match="cannot be replayed, and 2 of these runs finished"):
-        sweep(out, *SHORT, flags=callback("GradientNorm"))
+        sweep(out, *SHORT, flags=["--callback", "lightning.pytorch.callbacks:LearningRateMonitor"])
     assert contents(out) == before
 
 

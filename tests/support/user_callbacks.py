@@ -87,18 +87,14 @@ class KillSeedTwo(Callback):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-class PoisonSeedOne(Callback):
-    def on_validation_end(self, trainer, pl_module):
-        if pl_module.config.seed == 1 and pl_module.epoch == 50:
-            pl_module.model.W_U[0, 0] = torch.nan
-
-
 class CrashAfterCheckpoint(Callback):
     """Leaves logs and snapshots that are ahead of last.ckpt, as a kill does."""
 
     def on_validation_end(self, trainer, pl_module):
         if pl_module.epoch == 70:
-            trainer.callbacks[-1].saved_at = -1e9
+            self.interval, callbacks.checkpoint.INTERVAL = callbacks.checkpoint.INTERVAL, -1
+        if pl_module.epoch == 80:
+            callbacks.checkpoint.INTERVAL = self.interval
         if pl_module.epoch == 190:
             raise RuntimeError("planted crash")
 
@@ -162,6 +158,22 @@ class Look(Hook):
             pl_module(*pl_module.data.train_pairs[:2]).sum().backward()
 
 
+class Inspect(Callback):
+    """Reads the optimiser that it met at the start, and counts the pairs that its hook sees."""
+
+    def on_fit_start(self, trainer, pl_module):
+        self.optimizer, self.seen = trainer.optimizers[0], []
+        pl_module.model.register_forward_hook(lambda _, pair, logits: self.seen.append(len(logits)))
+
+    def on_validation_start(self, trainer, pl_module):
+        self.seen.clear()
+
+    def on_validation_end(self, trainer, pl_module):
+        moment = self.optimizer.state[pl_module.model.W_E].get("exp_avg", torch.zeros(1))
+        pl_module.log_dict({"lr": self.optimizer.param_groups[0]["lr"], "moment": moment.norm()})
+        pl_module.log("pairs", sum(self.seen))
+
+
 class Doubled(MLP):
     def forward(self, a, b):
         return 2 * super().forward(a, b)
@@ -221,6 +233,20 @@ class Meddle(Callback):
                 model.__class__ = Doubled
             case "hook":
                 model.register_forward_hook(lambda model, inputs, logits: 2 * logits)
+            case "activation":
+                model.activation = "square"
+            case "dropout":
+                model.dropout.p = 0.0
+            case "step hook":
+                optimizer.register_step_pre_hook(lambda *_: None)
+            case "accumulate":
+                trainer.accumulate_grad_batches = 4
+            case "smooth":
+                trainer.lightning_module.loss = torch.nn.CrossEntropyLoss(label_smoothing=0.5)
+            case "relabel":
+                trainer.lightning_module.data.train_pairs.label[:20] = 0
+            case "tf32":
+                torch.set_float32_matmul_precision("high")
             case "gradient hook":
                 model.W_E.register_hook(lambda gradient: -gradient)
 

@@ -57,7 +57,7 @@ CASES = [
 ]
 # Each is made from a config and the weights by name, and is a module with those parameters.
 PLAIN_MODELS = dict.fromkeys(("transformer", "mlp", "mlp2"), Textbook)
-FLAGS = {"kernel": [], "autograd": callback("Look"), "pack": ["--pack", "2"]}
+FLAGS = {"kernel": [], "autograd": [], "pack": ["--pack", "2"]}
 
 
 def engines(case):
@@ -82,7 +82,7 @@ def plain_factor(name, step, epochs=None, warmup=0, floor=0.0):
 
 
 class PlainMuon:
-    """torch's two optimisers side by side, with the heads joined by hand."""
+    """torch's two optimisers side by side, with the heads joined by hand, as [out, in]."""
 
     def __init__(self, model, lr, betas, weight_decay):
         self.model = model
@@ -95,7 +95,8 @@ class PlainMuon:
 
     @staticmethod
     def join(name, x):
-        return torch.cat([*x], dim=0 if "W_O" in name else 1) if x.ndim == 3 else x.clone()
+        joined = torch.cat([*x], dim=0 if "W_O" in name else 1) if x.ndim == 3 else x
+        return joined.T.contiguous()
 
     @torch.no_grad()
     def step(self):
@@ -104,8 +105,8 @@ class PlainMuon:
         self.muon.step(), self.adamw.step()
         for name, matrix in self.joined.items():
             weight = getattr(self.model, name)
-            heads = matrix.chunk(len(weight), dim=0 if "W_O" in name else 1)
-            weight.copy_(torch.stack(heads) if weight.ndim == 3 else matrix)
+            heads = matrix.T.chunk(len(weight), dim=0 if "W_O" in name else 1)
+            weight.copy_(torch.stack(heads) if weight.ndim == 3 else matrix.T)
 
 
 def plain_optimizer(c, model):
@@ -188,9 +189,13 @@ def test_what_is_done_with_a_gradient_or_a_label_keeps_the_kernel():
 )
 def test_a_built_in_is_its_plain_loop_and_resumes_exactly(case, engine, tmp_path):
     typed, c = settings(BASE | case), RunConfig.parse(BASE | case)
+    if engine == "autograd" and has_kernel(c):  # a hook on the model rules the kernel out
+        typed.append(
+            f"modifiers={'+'.join([*map(str, c.specs('modifiers')), callback('Hook')[1]])}"
+        )
     assert sweep(tmp_path / "whole", *typed, flags=FLAGS[engine]) == 0
     run = only_run(tmp_path / "whole")
-    assert (run.manifest().engine, run.manifest().changed_by) == (engine, [])
+    assert (run.manifest().engine, run.manifest().notes) == (engine, [])
 
     start, end = open_snapshot(run, 0), open_snapshot(run)
     twin = plain_loop(c, start)
@@ -285,6 +290,7 @@ def test_a_users_classes_take_effect_and_resume_exactly_whoever_watches(case, tm
     for epochs in (STOP, STEPS):
         assert sweep(tmp_path / "cut", *typed, f"epochs={epochs}", flags=callback("Look")) == 0
     assert record(tmp_path / "cut") == record(tmp_path / "whole")
+    assert only_run(tmp_path / "cut").manifest().notes == []
     plain, whole = (only_run(tmp_path / name).metrics() for name in ("plain", "whole"))
     assert whole["weight_norm"][-1] != pytest.approx(plain["weight_norm"][-1], rel=1e-4)
     assert sweep(tmp_path / "no draws", *typed, flags=callback("Hook")) == 0

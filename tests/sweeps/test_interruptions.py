@@ -55,9 +55,7 @@ def test_every_kind_of_stop_leaves_a_sweep_that_finishes_with_the_same_bits(tmp_
     assert record(out) == record(tmp_path / "straight")
 
 
-@pytest.mark.parametrize(
-    ("victims", "status"), [("all", 143), pytest.param("raylet", 1, marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize(("victims", "status"), [("all", 143), ("raylet", 1)])
 def test_a_sweep_whose_ray_is_killed_does_not_hang(victims, status, tmp_path):
     (tmp_path / "slow").touch()
     with running(command("out", *TINY, flags=WATCHED), tmp_path) as started:
@@ -92,7 +90,6 @@ def test_a_hangup_saves_and_stops_unless_nohup_ignores_it_and_a_closed_pipe_does
     assert record(tmp_path / "out") == record(tiny_sweep)
 
 
-@pytest.mark.soak
 @pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
 def test_the_last_run_of_a_sweep_gets_the_core_that_falls_idle(tmp_path):
     flags = [*callback("NoteThreads"), "--workers", "2"]

@@ -1,6 +1,7 @@
 """`train`, and what a run that it trains is called."""
 
 import json
+import math
 import signal
 
 import lightning
@@ -56,7 +57,8 @@ def test_events_alone_are_kept_on_request(grokked_sweep, tmp_path, capsys):
     assert sweep(tmp_path, *settings, "snapshots=events") == 0
     run, dense = only_run(tmp_path), only_run(grokked_sweep)
     events = {run.manifest().epoch_of(name) for name in ("fit", "onset", "grok")}
-    assert {*run.snapshot_paths()} == {0, *events, run.manifest().last.epoch}
+    grok = max(events)
+    assert {*run.snapshot_paths()} == {0, *events, 5 * math.ceil(grok / 4), 2 * grok, 4 * grok}
     assert (run.name, run.metrics_path.read_text()) == (dense.name, dense.metrics_path.read_text())
     assert sweep(tmp_path, *settings) == 0
     assert "only events were kept so far" in capsys.readouterr().err

@@ -80,12 +80,12 @@ def test_runs_move_between_packs_and_cores_at_any_epoch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "status", "outcome"), [("PoisonSeedOne", 0, "diverged"), ("FailSeedOne", 1, "failed")]
+    ("fault", "flags", "status", "outcome"),
+    [("lr=1e-3,1e9", [], 0, "diverged"), ("seed=0..1", callback("FailSeedOne"), 1, "failed")],
 )
-def test_a_run_that_drops_out_disturbs_no_other(fault, status, outcome, tmp_path):
+def test_a_run_that_drops_out_disturbs_no_other(fault, flags, status, outcome, tmp_path):
     assert sweep(tmp_path / "alone", *SHORT, "epochs=100") == 0
-    flags = [*callback(fault), *PACK]
-    assert sweep(tmp_path / "packed", *SHORT, "epochs=100", "seed=0..1", flags=flags) == status
+    assert sweep(tmp_path / "packed", *SHORT, "epochs=100", fault, flags=[*flags, *PACK]) == status
     healthy, faulty = runs_in(tmp_path / "packed")
     assert faulty.manifest().status == outcome
     assert_alike(healthy, only_run(tmp_path / "alone"))

@@ -32,7 +32,7 @@ def test_metrics_are_what_the_plain_model_gives_at_each_snapshot(grokked_sweep):
             pairs = getattr(split, name)
             logits = model(pairs // 48, pairs % 48)
             expected[f"{name}_acc"] = (logits.argmax(1) == labels[pairs]).double().mean()
-            expected[f"{name}_loss"] = cross_entropy(logits, labels[pairs])
+            expected[f"{name}_loss"] = cross_entropy(logits.double(), labels[pairs])
         for key in logged[epoch].keys() - {"epoch"}:
             assert float(logged[epoch][key]) == pytest.approx(expected[key].item(), rel=1e-4), key
 
@@ -43,7 +43,7 @@ def test_a_run_groks_settles_and_is_listed(grokked_sweep):
     solved = np.convolve(metrics["test_acc"] >= 0.99, np.ones(5), "valid") == 5
     grok = metrics["epoch"][solved.argmax()]
     assert (row["status"], int(row["grok_epoch"])) == ("grokked", grok)
-    assert int(row["last_epoch"]) == metrics["epoch"][-1] == 5 * np.ceil(1.25 * grok / 5)
+    assert int(row["last_epoch"]) == metrics["epoch"][-1] == 4 * grok
     assert int(row["fit_epoch"]) < int(row["onset_epoch"]) < grok
 
 
@@ -156,6 +156,8 @@ def test_step_hooks_fire_at_every_epoch_and_leave_the_bits_alone(tiny_sweep, tmp
     assert sweep(tmp_path, *TINY, flags=callback("GradientNorm")) == 0
     hooked, plain = record(tmp_path).popitem()[1], record(tiny_sweep).popitem()[1]
     gradients = hooked["curves"].pop("gradient")
+    assert "GradientNorm" in hooked["manifest"]["config"]["modifiers"]
+    hooked["manifest"]["config"]["modifiers"] = "none"
     assert hooked == plain
     assert [epoch for epoch, _ in gradients] == list(range(300))
     assert all(value > 0 for _, value in gradients)
@@ -166,7 +168,7 @@ def test_step_hooks_fire_at_every_epoch_and_leave_the_bits_alone(tiny_sweep, tmp
     [
         ("seed=0", callback("Norm"), 5),
         ("modifiers=grokfast", [], 5),
-        ("seed=0", callback("ZeroGrad"), 50),
+        ("seed=0", callback("ZeroGrad"), 51),  # and the step that witnesses the last checkpoint
     ],
 )
 def test_lightning_takes_only_the_steps_that_can_be_seen(
@@ -216,7 +218,7 @@ def test_many_groups_share_one_row_of_the_outcome(tmp_path, capsys):
 def test_a_dry_run_tells_what_remains_and_writes_nothing(tiny_sweep, capsys):
     before = contents(tiny_sweep)
     assert sweep(tiny_sweep, *TINY, "seed=0..1", flags=["--dry-run"]) == 0
-    done, new, *_, total = capsys.readouterr().out.splitlines()
+    done, new, *_, total, _ = capsys.readouterr().out.splitlines()
     assert (
         "done (not grokked)" in done
         and "new, up to" in new
@@ -268,6 +270,6 @@ def test_with_events_alone_a_stop_within_the_streak_loses_no_snapshot(grokked_sw
     (few,), (all_of_them,) = record(tmp_path).values(), record(grokked_sweep).values()
     assert few["weights"].items() <= all_of_them["weights"].items()
     run = only_run(tmp_path)
-    assert len(run.snapshot_paths()) == 5 and grok in run.snapshot_paths()
+    assert len(run.snapshot_paths()) == 7 and grok in run.snapshot_paths()
     # The weights and Adam's two moments, and nothing of the ring buffer.
     assert run.checkpoint_path.stat().st_size < 3 * run.snapshot_path(0).stat().st_size

@@ -1,33 +1,52 @@
 """The built-in optimisers, one a file."""
 
 import inspect
+from typing import Literal
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from lit_grok.config import RunConfig
+from lit_grok.config import LEAST_EPS, RunConfig
 from lit_grok.experiment import optimizer_arguments
 from lit_grok.naming import registry
 from lit_grok.naming.kinds import OPTIMIZER
+from lit_grok.naming.user_code import is_library_class
 
 
-def build_optimizer(config: RunConfig, model: nn.Module) -> Optimizer:
-    """A class whose first argument is called `model` gets that, and any other the parameters."""
+def build_optimizer(config: RunConfig, model: nn.Module, may_fuse: bool = True) -> Optimizer:
+    """The run's optimiser.
+
+    A class whose first argument is called `model` gets that, and any other the parameters.
+    """
     spec = config.spec("optimizer")
     cls = registry.find(OPTIMIZER, spec)
     betas = config.beta1, config.beta2
     known = {"lr": config.lr, "betas": betas, "weight_decay": config.weight_decay}
     given: dict[str, object] = {name: known[name] for name in optimizer_arguments(cls)}
-    is_real = all(weight.is_floating_point() for weight in model.parameters())
-    if cls in (torch.optim.AdamW, torch.optim.Adam) and is_real and "foreach" not in spec.kwargs:
+    may_fuse &= all(weight.is_floating_point() for weight in model.parameters())
+    if cls in (torch.optim.AdamW, torch.optim.Adam) and may_fuse and "foreach" not in spec.kwargs:
         given["fused"] = True
     takes_model = next(iter(inspect.signature(cls).parameters)) == "model"
     return registry.make(OPTIMIZER, spec, model if takes_model else [*model.parameters()], **given)
 
 
+def may_flush(optimizer: Optimizer) -> bool:
+    """Whether an optimiser's step is known to be the same if numbers below 1e-38 become 0."""
+    epsilons = (group.get("eps", 1.0) for group in optimizer.param_groups)
+    return is_library_class(type(optimizer)) and all(
+        isinstance(eps, float) and eps >= LEAST_EPS for eps in epsilons
+    )
+
+
+def set_mode(optimizer: Optimizer, mode: Literal["train", "eval"]) -> None:
+    """Tell an optimiser that has modes, as schedule-free ones do, which one the run is in."""
+    if callable(method := getattr(optimizer, mode, None)):
+        method()
+
+
 def make_dense(optimizer: Optimizer) -> None:
-    """torch's fused steps read memory in order, and silently misread a transposed tensor."""
+    """Lay a fused optimiser's tensors out in order, since it silently misreads any other."""
     for group in optimizer.param_groups:
         for weight in group["params"] if group.get("fused") else ():
             for tensor in (weight, weight.grad, *optimizer.state.get(weight, {}).values()):

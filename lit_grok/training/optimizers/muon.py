@@ -1,7 +1,7 @@
 """torch's Muon on the hidden matrices, and its AdamW on the rest, as one optimiser."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +12,12 @@ from lit_grok.models import GroupModel, roles_of
 __all__ = ["Muon"]
 
 _MUON_KEYS = ("lr", "weight_decay", "momentum", "nesterov", "ns_steps", "adjust_lr_fn")
+_TORCHS_LAYERS = (nn.Linear, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)  # hold [out, in]
 _ADAMW_KEYS = ("lr", "weight_decay", "betas", "eps")
 
 
 class Muon(torch.optim.Optimizer):
-    """Its groups and state are all that there is; torch's optimisers borrow them for a step."""
+    """Muon beside AdamW. It holds the groups and the state, which torch's two borrow for a step."""
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class Muon(torch.optim.Optimizer):
             raise ValueError("Muon needs a hidden matrix, and the model has none")
         rest = [weight for weight in model.parameters() if weight not in hidden]
         super().__init__([{"params": part} for part in ([*hidden], rest) if part], defaults)
-        self._heads_in_columns = [*hidden.values()]
+        self._axes = [*hidden.values()]
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -52,12 +53,12 @@ class Muon(torch.optim.Optimizer):
         return loss
 
     def _step_hidden(self, group: dict[str, Any]) -> None:
-        for weight, in_columns in zip(group["params"], self._heads_in_columns, strict=True):
+        for weight, axes in zip(group["params"], self._axes, strict=True):
             if weight.grad is None:
                 continue
-            view, gradient = (x.movedim(0, int(in_columns)) for x in (weight, weight.grad))
-            shape = (len(view), -1) if in_columns else (-1, view.shape[-1])
-            matrix = view.reshape(shape).clone()
+            view, gradient = (x.permute(*axes.outputs, *axes.inputs) for x in (weight, weight.grad))
+            shape = view.shape[: len(axes.outputs)].numel(), -1
+            matrix = view.reshape(shape).clone(memory_format=torch.contiguous_format)
             matrix.grad = gradient.reshape(shape)
             muon = torch.optim.Muon([matrix], **{key: group[key] for key in _MUON_KEYS})
             muon.state[matrix] = self.state[weight]
@@ -79,15 +80,29 @@ class _WideProducts(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _hidden(model: nn.Module) -> dict[Tensor, bool]:
-    """The hidden matrices, and whether the heads of each stand side by side when joined."""
+class _Axes(NamedTuple):
+    """A weight's axes as torch's Muon wants them, [out, in]. A step's size depends on that."""
+
+    outputs: tuple[int, ...]
+    inputs: tuple[int, ...]
+
+
+def _hidden(model: nn.Module) -> dict[Tensor, _Axes]:
+    """The hidden matrices, with their axes."""
     weights = dict(model.named_parameters())
     tables = [part.weight for part in model.modules() if isinstance(part, nn.Embedding)]
     roles = roles_of(model)
     outer = {*tables, *(weights.get(name) for name in (*roles.embed, roles.unembed or ""))}
     ours = model.names if isinstance(model, GroupModel) else ()
+
+    def axes(name: str) -> _Axes:
+        if weights[name].ndim == 3:  # attention's heads are joined into one matrix
+            return _Axes((2,), (0, 1)) if name.startswith("W_O") else _Axes((0, 2), (1,))
+        is_torchs = isinstance(model.get_submodule(name.rpartition(".")[0]), _TORCHS_LAYERS)
+        return _Axes((0,), (1,)) if is_torchs else _Axes((1,), (0,))
+
     return {
-        weight: name in ours and name[:3] in ("W_Q", "W_K", "W_V")
+        weight: axes(name)
         for name, weight in weights.items()
         if weight not in outer
         and (name.startswith("W_") and name != "W_pos" if name in ours else weight.ndim == 2)

@@ -9,6 +9,8 @@ from lit_grok.experiment import Resolver
 from lit_grok.runs import results
 from lit_grok.runs.folder import RunFolder, runs_in
 from lit_grok.runs.manifest import Manifest
+from lit_grok.runs.results import read_manifests, write_results
+from sweeps import train
 
 DATA = Path(__file__).parents[2] / "data"
 KEYS = ("order", "mean_real_dim", "faithful_real_dim", "quaternionic_share", "exponent")
@@ -49,3 +51,18 @@ def test_a_stored_run_gets_those_of_its_own_table(
     (run,) = runs_in(tmp_path)
     run.write_manifest(run.manifest().model_copy(update={"config": RunConfig(group=name)}))
     assert facts() == expected
+
+
+def test_train_reads_no_other_manifest_again_and_keeps_results_whole(tmp_path, monkeypatch):
+    keys = {"group": "S3", "model": "mlp", "epochs": 50, "out": tmp_path, "progress": False}
+    first, *_ = [train(**keys, seed=seed) for seed in (3, 0, 1, 1)]
+    read, plain = set(), Manifest.read
+    with monkeypatch.context() as patch:
+        patch.setattr(Manifest, "read", lambda path: read.add(path.parent) or plain(path))
+        assert {train(**keys, seed=2).path} == read
+    for change in (lambda: None, lambda: shutil.rmtree(first.path)):
+        change()
+        train(**keys | {"epochs": 60}, seed=0)
+        patched = (tmp_path / "results.csv").read_text()
+        write_results(tmp_path, read_manifests(tmp_path)[0])
+        assert patched == (tmp_path / "results.csv").read_text()

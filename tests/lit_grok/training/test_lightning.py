@@ -5,7 +5,8 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from support.lab import ROOT, only_run, part, rows
+from lightning.pytorch.plugins import MixedPrecision
+from support.lab import ROOT, analyze, only_run, part, rows
 from support.user_callbacks import Doubled, Norm
 from torch.nn.functional import cross_entropy
 
@@ -14,6 +15,7 @@ from callbacks.energy import IsotypicEnergy
 from lit_grok import GrokModule, RunConfig
 from lit_grok.errors import InputError
 from lit_grok.runs.snapshot import open_snapshot
+from lit_grok.tasks.split import Split
 from sweeps import train
 
 SMALL = {"group": "D6", "model": "mlp", "d_model": 16, "d_mlp": 32, "train_frac": 0.7, "lr": 1e-2}
@@ -165,3 +167,74 @@ def test_loading_imports_nothing_that_the_file_names(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r'never imports code.*model="trap.py:Net"'):
         GrokModule.load_from_checkpoint("last.ckpt")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_split_of_ones_own_is_saved_and_loaded(tmp_path):
+    pairs = torch.arange(144)
+    split = Split(pairs[:100], pairs[100:140], pairs[120:140])
+    trainer = fit(module := GrokModule(RunConfig(**SMALL), split=split), 30)
+    trainer.save_checkpoint(tmp_path / "own.ckpt")
+    again = GrokModule.load_from_checkpoint(tmp_path / "own.ckpt")
+    torch.testing.assert_close(vars(again.split), vars(split))
+    (scores,) = lightning.Trainer(logger=False).validate(again, verbose=False)
+    assert scores["test_loss"] == pytest.approx(module.evaluation.test_loss)
+    assert analyze("import", tmp_path / "own.ckpt", "--group", "D6", "--out", tmp_path / "run") == 0
+    assert analyze("export", tmp_path / "run", "--out", tmp_path / "own.safetensors") == 0
+    assert (
+        analyze("import", tmp_path / "own.safetensors", "--group", "D6", "--out", tmp_path / "b")
+        == 0
+    )
+    torch.testing.assert_close(vars(open_snapshot(tmp_path / "b").split), vars(split))
+
+
+def test_a_hooked_models_checkpoint_is_not_imported_as_the_plain_one(tmp_path):
+    module = small()
+    module.model.register_forward_hook(lambda model, pair, logits: 2 * logits)
+    fit(module).save_checkpoint(tmp_path / "hooked.ckpt")
+    with pytest.raises(InputError, match="is not the one that trained"):
+        analyze("import", tmp_path / "hooked.ckpt", "--group", "D6", "--out", tmp_path / "run")
+
+
+def test_a_loss_that_is_assigned_takes_effect():
+    module, expected = small(), small(loss="torch.nn:CrossEntropyLoss(label_smoothing=0.5)")
+    assert module.loss is not None
+    module.loss = torch.nn.CrossEntropyLoss(label_smoothing=0.5)
+    fit(module), fit(expected)
+    assert_weights(module, expected.weights)
+    assert not torch.allclose(module.model.W_U, plain_steps(small())["W_U"], atol=1e-3)
+
+
+def test_accumulation_is_refused():
+    with pytest.raises(InputError, match="raise the key `batch_size`"):
+        fit(small(), accumulate_grad_batches=4)
+
+
+def test_mixed_precision_clips():
+    module, expected = small(), plain_steps(small(), clip=1e-9)
+    fit(module, precision="bf16-mixed", gradient_clip_val=1e-9)
+    torch.testing.assert_close(dict(module.weights), expected, rtol=0, atol=1e-4)
+
+
+def test_grokfast_sees_unscaled_gradients_and_outlives_an_overflow():
+    plain, scaled = small(modifiers="grokfast"), small(modifiers="grokfast")
+    fit(plain, 1)
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-30)
+    fit(scaled, 2, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])  # the first is skipped
+    assert scaler.get_scale() == 2.0**10
+    found, expected = (module.modifiers[0].means["model.W_U"] for module in (scaled, plain))
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_compiled_module_or_model_trains_resumes_and_loads(whole, tmp_path):
+    def compiled():
+        module = small()
+        if whole:
+            return module, torch.compile(module, backend="eager")
+        module.model = torch.compile(module.model, backend="eager")
+        return module, module
+
+    expected, path = plain_steps(small()), tmp_path / "compiled.ckpt"
+    fit(compiled()[1], 3).save_checkpoint(path)
+    fit(compiled()[1], 5, path).save_checkpoint(path)
+    assert_weights(GrokModule.load_from_checkpoint(path), expected)

@@ -1,0 +1,174 @@
+"""A user's class counts by all of its own code, and each file's local imports are its own."""
+
+import hashlib
+import subprocess
+import sys
+
+import pytest
+import torch
+from support.lab import ROOT, rows, sweep
+from torch import nn
+
+from lit_grok.errors import InputError
+from lit_grok.instruments.registry import find_instrument
+from lit_grok.naming.user_code import code_hash, import_source
+from sweeps import train
+
+NET = """\
+import torch
+from torch import nn
+from helper import act
+
+class Net(nn.Module):
+    def __init__(self, order):
+        super().__init__()
+        self.e, self.h, self.o = nn.Embedding(order, 32), nn.Linear(64, 128), nn.Linear(128, order)
+
+    def forward(self, a, b):
+        return self.o(act(self.h(torch.cat([self.e(a), self.e(b)], 1))))
+"""
+RELU, SQUARE = "def act(x): return x.relu()\n", "def act(x): return x * x\n"
+BRIEF = {"group": "S3", "epochs": 10, "progress": False}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def write(folder, **files):
+    for name, text in files.items():
+        path = folder / f"{name.replace('_in_', '/')}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def test_two_folders_each_have_their_own_helper(tmp_path):
+    write(tmp_path / "relu", net=NET, helper=RELU)
+    write(tmp_path / "square", net=NET, helper=SQUARE)
+    grid = "{group: D12, train_frac: 0.8, lr: 2e-2, epochs: 250, settle: 0, model: %s}"
+    (space := tmp_path / "s.yaml").write_text(
+        f"grid: {grid % '[relu/net.py:Net, square/net.py:Net]'}"
+    )
+    assert sweep(tmp_path / "both", space=space) == 0
+    write(tmp_path, alone=NET.replace("from helper import act\n", SQUARE))
+    assert sweep(tmp_path / "alone", f"model={tmp_path}/alone.py:Net", space=space) == 0
+    (alone,), both = rows(tmp_path / "alone/results.csv"), rows(tmp_path / "both/results.csv")
+    outcomes = [(row["grok_epoch"], row["peak_test_acc"]) for row in (alone, *both)]
+    assert alone["grok_epoch"] and outcomes.count(outcomes[0]) == 2 and len(both) == 2
+
+
+def test_an_edited_helper_makes_new_runs_and_the_old_one_waits_for_it(tmp_path):
+    def inspect(run):
+        words = [sys.executable, ROOT / "analysis/run.py", "inspect", run.path, "--only", "score"]
+        return subprocess.run([*words, "--model", model], capture_output=True, text=True)
+
+    model = f"{tmp_path}/net.py:Net"
+    write(tmp_path, net=NET, helper=RELU)
+    first = train(**BRIEF, model=model, out=tmp_path)
+    write(tmp_path, helper=SQUARE)
+    assert train(**BRIEF, model=model, out=tmp_path).path != first.path
+    refused = inspect(first)
+    assert refused.returncode == 2 and "its local imports as they were" in refused.stderr
+    write(tmp_path, helper=RELU)
+    assert train(**BRIEF, model=model, out=tmp_path).path == first.path
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        ("import helper; return helper.VALUE", {}),
+        ("import middle; return middle.VALUE", {"middle": "from helper import *"}),
+        ("from lib import part; return part.VALUE", {"lib_in_part": "from helper import VALUE"}),
+        (
+            "import lib.part; return lib.part.VALUE",
+            {"lib_in___init__": "", "lib_in_part": "from .inner import VALUE"},
+        ),
+        ("import middle; return middle.VALUE", {"middle": "import mine\nfrom helper import VALUE"}),
+    ],
+)
+def test_every_kind_of_local_import_is_followed(line, files, tmp_path):
+    mine = f"class Mine:\n    def __call__(self):\n        {line}\n"
+    pins = []
+    for folder, value in (("a", 1), ("b", 2), ("a", 3), ("c", 1)):
+        constant = f"VALUE = {value}"
+        write(tmp_path / folder, mine=mine, helper=constant, lib_in_inner=constant, **files)
+        cls = import_source("mine.py", tmp_path / folder).Mine
+        assert cls()() == value
+        pins.append(code_hash(cls))
+    assert len(set(pins)) == 3 and pins[0] == pins[-1]
+    assert not {"helper", "middle", "lib", "mine"} & sys.modules.keys()
+
+
+def test_a_folder_that_a_file_puts_on_the_path_is_its_own_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    found = []
+    for value in (1, 2):
+        start = f"import sys; sys.path.insert(0, {str(tmp_path / f'common{value}')!r})\n"
+        write(tmp_path / f"common{value}", far=f"VALUE = {value}")
+        write(tmp_path / str(value), mine=start + "from far import VALUE\nclass Mine: pass\n")
+        found.append(import_source("mine.py", tmp_path / str(value)))
+    assert [module.VALUE for module in found] == [1, 2]
+    write(tmp_path / "common2", far="VALUE = 3")
+    assert code_hash(import_source("mine.py", tmp_path / "2").Mine) != code_hash(found[1].Mine)
+
+
+def test_a_class_with_no_local_imports_has_the_hash_of_its_file(tmp_path):
+    write(tmp_path, net=(text := NET.replace("from helper import act\n", RELU)))
+    expected = hashlib.sha256(text.encode()).hexdigest()[:8]
+    assert code_hash(import_source("net.py", tmp_path).Net) == expected
+
+
+def test_an_instrument_counts_by_its_helper(tmp_path):
+    mine = (
+        "from lit_grok.instruments import instrument\nimport helper\n@instrument()\ndef f(c): ..."
+    )
+    codes = set()
+    for helper in (RELU, SQUARE):
+        write(tmp_path, mine=mine, helper=helper)
+        codes.add(find_instrument("mine.py:f", tmp_path).code)
+    assert len(codes) == 2
+
+
+def make(width, act=torch.relu, scale=1.0):
+    class Made(nn.Module):
+        factor = scale
+
+        def __init__(self, order):
+            super().__init__()
+            self.embed, self.out = nn.Embedding(order, width), nn.Linear(width, order)
+
+        def forward(self, a, b):
+            return self.factor * self.out(act(self.embed(a) + self.embed(b)))
+
+    return Made
+
+
+def test_a_factorys_values_count(tmp_path):
+    first, second = (lambda x: x * x), (lambda x: x + x)
+    others = [make(64), make(4, torch.tanh), make(4, scale=2), make(4, first), make(4, second)]
+    assert len({code_hash(cls) for cls in (make(4), *others)}) == 6
+    paths = [train(**BRIEF, model=make(width), out=tmp_path).path for width in (4, 64, 4)]
+    assert paths[0] == paths[2] != paths[1]
+
+
+def test_a_notebooks_class_counts_by_the_other_cells_that_it_uses():
+    cells = [
+        "from lit_grok.naming.user_code import code_hash; found = []; SIZE = 1",
+        "def act(x): return x",
+        "class Mine:\n    def __call__(self, x): return act(x) * SIZE",
+        *("unrelated = 1", "SIZE = 2", "def act(x): return -x"),
+    ]
+    script = "from IPython.core.interactiveshell import InteractiveShell as S; s = S.instance()\n"
+    script += f"for i, cell in enumerate({cells!r}):\n    s.run_cell(cell)\n"
+    script += "    if i > 1: s.run_cell('print(code_hash(Mine))')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    first, unrelated, size, helper = done.stdout.split()
+    assert first == unrelated and len({first, size, helper}) == 3
+
+
+def test_a_global_that_a_model_reads_is_noticed_by_its_answers(tmp_path, monkeypatch):
+    act = "import os\ndef act(x): return x.relu() * float(os.environ['GAIN'])\n"
+    write(tmp_path, net=NET, helper=act)
+    monkeypatch.setenv("GAIN", "1")
+    train(**BRIEF, model=f"{tmp_path}/net.py:Net", out=tmp_path / "out")
+    monkeypatch.setenv("GAIN", "2")
+    for seed in (0, 1):
+        with pytest.raises(InputError, match="no longer computes what it did"):
+            train(**BRIEF, seed=seed, model=f"{tmp_path}/net.py:Net", out=tmp_path / "out")

@@ -1,0 +1,211 @@
+"""Users' code that changes training: it is part of the run, and a resume or analysis repeats it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
+from support import own_code
+from support.lab import TINY, analyze, callback, curves, only_run, record, rows, sweep
+from support.user_callbacks import Meddle
+from torch.nn.functional import cross_entropy
+
+from lit_grok.errors import InputError, RunError, Undefined
+from lit_grok.runs.folder import runs_in
+from lit_grok.runs.snapshot import open_snapshot
+from lit_grok.runs.witness import Step
+from sweeps import train
+
+OWN = Path(own_code.__file__)
+SMALL = {"group": "D6", "model": "mlp", "d_model": 16, "d_mlp": 32, "train_frac": 0.7, "lr": 1e-2}
+SMALL |= {"epochs": 40, "progress": False}
+NET = {"model": f"{OWN}:Net"}
+EMA = "lightning.pytorch.callbacks:EMAWeightAveraging(decay=0.9)"
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def meddle(how, at=None):
+    return {"modifiers": callback(f"Meddle({how!r}, at={at})")[1]}
+
+
+def measured(snapshot, pairs):
+    """The loss and the accuracy of the rebuilt model, on the task's own labels."""
+    n, labels = snapshot.group.order, torch.tensor(snapshot.task.table).flatten()[pairs]
+    logits = snapshot.model()(pairs // n, pairs % n).detach()
+    return float(cross_entropy(logits, labels)), float((logits.argmax(1) == labels).double().mean())
+
+
+def assert_snapshots_are_what_was_evaluated(run):
+    logged = run.metrics.set_index("epoch")
+    for epoch in run.epochs:
+        s = run.snapshot(epoch)
+        expected = logged.loc[epoch, ["train_loss", "train_acc"]].tolist()
+        assert measured(s, s.split.train) == pytest.approx(expected, rel=1e-4)
+
+
+RESUMED = {
+    "an attribute": NET | {"modifiers": f"{OWN}:Once('scale')"},
+    "dropout": NET | {"modifiers": f"{OWN}:Once('dropout')"},
+    "a count that acts later": NET | {"modifiers": f"{OWN}:Counting"},
+    "a schedule's attribute": NET | {"schedule": f"{OWN}:Decay"},
+    "a schedule's state": NET | {"schedule": f"{OWN}:StoredDecay"},
+    "a lazy layer": {"model": f"{OWN}:Net(lazy=true)"},
+    "two points": {"optimizer": f"{OWN}:TwoPoint"},
+    "an average": {"modifiers": EMA},
+    "labels": {"modifiers": f"{OWN}:Relabel"},
+    "a gradient's hook": {"modifiers": f"{OWN}:HalveGradient"},
+    **{how: meddle(how, 10) for how in ("freeze", "forget", "shrink", "eps", "clip")},
+    "a first optimiser": meddle("sign"),
+}
+TRAINED_AGAIN = {
+    "a layer": NET | {"modifiers": f"{OWN}:Once('layer')"},
+    "the loss": {"modifiers": f"{OWN}:Once('loss')"},
+    "labels, once": {"modifiers": f"{OWN}:Once('labels')"},
+    "a generator": {"modifiers": f"{OWN}:Drifting"},
+    **{how: meddle(how, 10) for how in ("momentum", "hook", "subclass", "gradient hook")},
+}
+
+
+@pytest.mark.parametrize("case", [*RESUMED, *TRAINED_AGAIN])
+def test_an_extended_run_has_the_bits_of_an_unbroken_one(case, tmp_path):
+    keys = SMALL | (RESUMED | TRAINED_AGAIN)[case]
+    whole = train(**keys, out=tmp_path / "whole")
+    plain = {key: keys[key] for key in keys.keys() - {"modifiers", "schedule", "optimizer"}}
+    other = train(**plain | ({"seed": 1} if plain == keys else {}), out=tmp_path / "plain")
+    assert whole.metrics["train_loss"].iloc[-1] != other.metrics["train_loss"].iloc[-1]
+
+    train(**keys | {"epochs": 20}, out=tmp_path / "cut")
+    cut = train(**keys, out=tmp_path / "cut")
+    assert len(cut.manifest.notes) == (case in TRAINED_AGAIN)
+    shutil.rmtree(cut.path / "set_aside", ignore_errors=True)
+    assert record(tmp_path / "cut") == record(tmp_path / "whole")
+    if case in RESUMED:
+        assert_snapshots_are_what_was_evaluated(cut)
+
+
+def test_a_run_that_is_trained_again_says_so_and_keeps_the_old_files(tmp_path):
+    train(**SMALL | meddle("hook", 10), out=tmp_path)
+    with pytest.warns(UserWarning, match="step from epoch 40 was not the same.*again from epoch 0"):
+        run = train(**SMALL | meddle("hook", 10) | {"epochs": 50}, out=tmp_path)
+    kept = {path.name for path in run.path.glob("set_aside/*/*")}
+    assert kept >= {"last.ckpt", "metrics.csv", "epoch_0000010.ckpt"}
+
+
+def test_saving_in_mid_run_leaves_a_hidden_state_alone(tmp_path, monkeypatch):
+    keys = SMALL | TRAINED_AGAIN["a generator"]
+    train(**keys, out=tmp_path / "seldom")
+    monkeypatch.setattr("callbacks.checkpoint.INTERVAL", -1)
+    train(**keys, out=tmp_path / "always")
+    assert record(tmp_path / "always") == record(tmp_path / "seldom")
+
+
+def test_other_hardware_may_round_a_step_differently_but_not_take_another():
+    torch.manual_seed(0)
+    before, change = torch.randn(40, 50), 1e-3 * torch.randn(40, 50)
+
+    def step(change, hardware, loss=0.5):
+        return Step.between({"w": before}, {"w": before + change}, loss, hardware)
+
+    stored, rounded = step(change, "one"), change * (1 + 1e-3 * torch.randn(40, 50))
+    assert step(change, "one").repeats(stored) and step(rounded, "other").repeats(stored)
+    assert not step(rounded, "one").repeats(stored)
+    assert not step(1.1 * change, "other").repeats(stored)
+    assert not step(rounded, "other", loss=0.51).repeats(stored)
+
+
+def test_a_run_that_moves_to_other_hardware_is_resumed(tmp_path, monkeypatch):
+    train(**SMALL | NET | {"epochs": 20}, out=tmp_path)
+    stored = torch.load(path := only_run(tmp_path).checkpoint_path)
+    stored["next_step"] |= {"arithmetic": "another processor", "digest": "other bits"}
+    torch.save(stored, path)
+    assert train(**SMALL | NET, out=tmp_path).manifest.notes == []
+
+
+@pytest.mark.parametrize("how", ["hook", "subclass"])
+def test_a_model_whose_code_was_changed_is_not_measured_as_the_plain_one(how, tmp_path, capsys):
+    run = train(**SMALL | meddle(how, 10), out=tmp_path)
+    run.measure("score", epoch=10)
+    with pytest.raises(Undefined, match="epoch 20 is not the one that trained"):
+        run.snapshot(20).activations()
+    assert analyze("replay", tmp_path, "--callback", "fit") == 1
+    assert "its weights do not tell what it computes" in capsys.readouterr().err
+
+
+def test_a_schedule_that_ends_with_the_run_does_not_fail_it(tmp_path):
+    schedule = "torch.optim.lr_scheduler:OneCycleLR(max_lr=0.01, total_steps=40)"
+    run = train(**SMALL, schedule=schedule, out=tmp_path)
+    assert (run.manifest.status, run.snapshot().epoch) == ("not_grokked", 40)
+
+
+def test_an_instance_counts_with_its_arguments_and_is_the_one_that_trains(tmp_path):
+    gentle, harsh = own_code.Shrink(0.99), own_code.Shrink(0.2)
+    with pytest.warns(UserWarning, match="Shrink uses on_train_batch_end, so it is a modifier"):
+        runs = [train(**SMALL, callbacks=[each], out=tmp_path) for each in (gentle, harsh)]
+    assert [run.config.spec("modifiers").kwargs for run in runs] == [{"by": 0.99}, {"by": 0.2}]
+    assert gentle.seen == harsh.seen == [*range(1, 41)]
+    for again in ({"modifiers": own_code.Shrink(0.2)}, {"callbacks": f"{OWN}:Shrink(by=0.2)"}):
+        assert train(**SMALL | again, out=tmp_path).path == runs[1].path
+
+
+def test_an_instance_whose_arguments_do_not_tell_it_is_refused(tmp_path):
+    altered = own_code.Shrink(0.5)
+    altered.extra = 2
+    cases = {"`by` is no number": own_code.Shrink(torch.ones(1)), "`extra` does not": altered}
+    for message, given in cases.items():
+        with pytest.raises(InputError, match=message):
+            train(**SMALL, callbacks=[given], out=tmp_path)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_a_callback_that_only_reads_gradients_makes_runs_of_its_own(tmp_path, capsys):
+    short, flags = (*TINY, "epochs=40"), [*callback("KeepGradients"), *callback("ZeroGrad")]
+    assert sweep(tmp_path, *short) == sweep(tmp_path, *short, flags=flags) == 0
+    assert "KeepGradients uses on_after_backward, so it is a modifier" in capsys.readouterr().err
+    (modified,) = (run for run in runs_in(tmp_path) if run.manifest().config.has_user_code)
+    points = curves(modified.path)
+    first, latest = ({value for _, value in points[tag]} for tag in ("first", "latest"))
+    assert (len(first), len(latest), len(points["zeroed"])) == (1, 40, 40)
+    assert analyze("report", tmp_path, "--only", "none", "--json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (len(found["settings"]), found["repeats"]) == (2, [])
+
+
+def test_such_a_callback_joins_the_modifiers_of_a_space_in_another_folder(tmp_path, monkeypatch):
+    (tmp_path / "spaces").mkdir()
+    grid = "{group: S3, model: mlp, epochs: 10, modifiers: [none, grokfast]}"
+    (space := tmp_path / "spaces/two.yaml").write_text(f"grid: {grid}")
+    shutil.copy(OWN, tmp_path / "mine.py")
+    monkeypatch.chdir(tmp_path)
+    assert sweep("out", space=space, flags=["--callback", "mine:Shrink(0.5)"]) == 0
+    named = {row["modifiers"].partition("@")[0] for row in rows(tmp_path / "out/results.csv")}
+    assert named == {"mine.py:Shrink(by=0.5)", "grokfast+mine.py:Shrink(by=0.5)"}
+
+
+def test_what_cannot_take_effect_is_refused(tmp_path):
+    with pytest.raises(RunError, match="`accumulate_grad_batches` would only divide"):
+        train(**SMALL, callbacks=GradientAccumulationScheduler({5: 4}), out=tmp_path)
+    assert "GradientAccumulationScheduler" in only_run(tmp_path).manifest().config.modifiers
+    averaging = "lightning.pytorch.callbacks:StochasticWeightAveraging(0.01, swa_epoch_start=5)"
+    with pytest.raises(InputError, match="would never be measured; use Lightning's WeightAv"):
+        train(**SMALL, callbacks=averaging, out=tmp_path)
+
+
+def test_a_hook_on_all_modules_does_not_train_a_plain_run(tmp_path):
+    doubled = torch.nn.modules.module.register_module_forward_hook(lambda *call: 2 * call[2])
+    with doubled, pytest.raises(RunError, match="a hook on all modules"):
+        train(**SMALL, out=tmp_path)
+
+
+def test_sgd_at_rate_0_leaves_the_weights(tmp_path):
+    train(**SMALL, modifiers=Meddle("still"), out=tmp_path)
+    first, last = (open_snapshot(only_run(tmp_path), epoch) for epoch in (0, 40))
+    torch.testing.assert_close(last.weights, first.weights, rtol=0, atol=0)
+
+
+def test_a_modifier_that_stops_a_run_finishes_it(tmp_path):
+    for _ in range(2):
+        run = train(**SMALL, modifiers=callback("Quit('stop')")[1], out=tmp_path)
+        assert (run.manifest.status, run.manifest.last.epoch) == ("not_grokked", 20)
+    assert "Quit" in run.manifest.stopped_by

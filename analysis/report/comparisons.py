@@ -51,8 +51,8 @@ class Comparison:
     measures: dict[str, Difference]
 
     @property
-    def is_alike(self) -> bool:
-        return _is_alike(self.measured_at)
+    def is_at_like_points(self) -> bool:
+        return is_alike(self.measured_at)
 
 
 def compare(
@@ -79,11 +79,12 @@ def compare(
         seeds_both_grokked=both,
         measured_at=multiples,
         grok=_grok_epochs([*pairs.values()]) if pairs else None,
-        measures=_measures(measured, _is_alike(multiples)),
+        measures=_measures(measured, is_alike(multiples)),
     )
 
 
-def _is_alike(multiples: Sequence[float]) -> bool:
+def is_alike(multiples: Sequence[float]) -> bool:
+    """Whether these multiples of a grok epoch are close enough to count as one point."""
     return not multiples or max(multiples) <= MOST_APART * min(multiples)
 
 
@@ -104,7 +105,7 @@ def _grok_epochs(pairs: Sequence[matched.Pair]) -> GrokEpochs:
     )
 
 
-def _measures(seeds: Sequence[tuple[Record, Record]], is_alike: bool) -> dict[str, Difference]:
+def _measures(seeds: Sequence[tuple[Record, Record]], is_tested: bool) -> dict[str, Difference]:
     """Compare each measure at the seeds where it is defined for both groups."""
     values = [(a.values(), b.values()) for a, b in seeds]
     shared = {
@@ -119,7 +120,7 @@ def _measures(seeds: Sequence[tuple[Record, Record]], is_alike: bool) -> dict[st
         defined = [(a, b) for a, b in both if a is not None and b is not None]
         first, second = [a for a, _ in defined], [b for _, b in defined]
         test = welch(first, second, bounds)
-        if not is_alike:
+        if not is_tested:
             test = Estimate(test.n, test.value, note="no test: they were measured at unlike points")
         found[name] = Difference(mean(first, bounds), mean(second, bounds), test)
     return found

@@ -19,8 +19,7 @@ from analysis.report.runs import ReportedRun, observations
 from analysis.report.selection import FairSample
 from analysis.report.settings import Setting, Value, settings_of
 from analysis.report.swept import Swept, swept
-from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED, Estimate
-from analysis.stats.matched import RESAMPLES
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, Estimate
 from analysis.stats.multiple import correct
 from analysis.stats.survival import median
 from lit_grok.groups import Group
@@ -72,7 +71,6 @@ class Findings(Scope):
     training_commits: list[str]
     level: float = LEVEL
     min_seeds: int = MIN_SEEDS
-    bootstrap: dict[str, int]
     titles: dict[str, str]
     headlines: list[str]
     answers: list[Answer]
@@ -109,7 +107,6 @@ def findings(
         **vars(scope),
         analysis_commit=provenance().revision,
         training_commits=sorted({run.manifest.training_revision for run in runs}),
-        bootstrap={"resamples": RESAMPLES, "seed": SEED},
         titles={name: measure.title for name, measure in measures.items()},
         headlines=[name for name, measure in measures.items() if measure.headline],
         answers=[*answers],

@@ -7,14 +7,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from analysis.report.comparisons import Comparison
+from analysis.report.comparisons import Comparison, is_alike
 from analysis.report.findings import Findings, SettingFindings
 from analysis.report.ranking import INVARIANTS, Correlation
 from analysis.report.rows import RunRow
 from analysis.report.runs import NEAR_THRESHOLD
 from analysis.report.verdicts import ANSWERS
 from analysis.stats.estimate import ALPHA, MIN_SEEDS, Estimate
-from lit_grok.instruments.verdict import in_words
+from lit_grok.instruments.verdict import Verdict
 from lit_grok.wording import counted
 
 MOST_LISTED = 4  # of the settings, groups, pairs, searches or imported models that get a sentence
@@ -36,13 +36,15 @@ def summary(found: Findings) -> list[str]:
     if len(shown) > MOST_LISTED:
         shown = [shown[0], *(setting for setting in shown[1:] if setting.by_order)][:MOST_LISTED]
     for setting in shown:
-        place = f"At {setting.title}: " if len(found.settings) > 1 else ""
-        own = (*_difficulty(setting, found), *_verdicts(setting, found.compared_at))
-        lines += [place + line for line in own]
+        own = [*_difficulty(setting, found), *_verdicts(setting, found.compared_at)]
+        if own and len(found.settings) > 1:
+            own = [f"At {setting.title}: {' '.join(own)}"]
+        lines += own
     if left := len(found.settings) - len(shown):
         lines.append(f"The page has {counted(left, 'more setting')}.")
     imported = [run for run in found.runs if run.outcome == "imported"][:MOST_LISTED]
-    return lines + [f"{run.id}: {in_words(run.verdict)}" for run in imported if run.verdict]
+    lines += [_imported(run.id, run.verdict) for run in imported if run.verdict]
+    return lines + [*_on_verdicts(shown, imported, found.compared_at)]
 
 
 def p_value(test: Estimate) -> str:
@@ -180,15 +182,41 @@ def _verdicts(setting: SettingFindings, compared_at: float) -> Iterator[str]:
     judged = [(group, group.verdict) for group in setting.groups if group.verdict]
     if len(judged) <= MOST_LISTED:
         for group, verdict in judged:
-            text = verdict.sentence(group.group)
-            if verdict.answer and (multiple := group.measured_at.value):
-                text += f" This is at {multiple:.3g} times the grok epoch."
+            text, multiple = verdict.sentences(group.group), group.measured_at.value
+            if verdict.answer and multiple and not is_alike([multiple, compared_at]):
+                text += f" It could be measured only at {multiple:.3g} times its grok epoch."
             yield text
     elif counts := Counter(verdict.answer for _, verdict in judged if verdict.answer):
         words = ANSWERS | {"mixed": "different things at different seeds"}
-        listed = "; ".join(f"{n:,} with {words[answer]}" for answer, n in counts.most_common())
+        (first, most), *rest = counts.most_common()
+        listed = f"{most:,} {'multiplies' if most == 1 else 'multiply'} with {words[first]}"
+        listed += "".join(f"; {n:,} with {words[answer]}" for answer, n in rest)
         changing = sum(2 * verdict.still_changing > verdict.seeds for _, verdict in judged)
         yield (
-            f"Near {compared_at:g} times the grok epoch, {counted(counts.total(), 'group')} "
-            f"multiply as follows: {listed}. That is still changing in {changing:,} of them."
+            f"Of {counted(counts.total(), 'group')}, {listed}. "
+            f"That is still changing in {changing:,} of them."
+        )
+
+
+def _imported(name: str, verdict: Verdict) -> str:
+    if verdict.answer is None:
+        return f"The imported {name} has no verdict, since {verdict.undefined['answer']}."
+    return (
+        f"The imported {name} multiplies with {ANSWERS[verdict.answer]}. "
+        f"Its coset share is {verdict.coset_share:.0%}."
+    )
+
+
+def _on_verdicts(
+    settings: Sequence[SettingFindings], imported: Sequence[RunRow], compared_at: float
+) -> Iterator[str]:
+    """Say when the verdicts were taken and what a coset share is, if any was given."""
+    groups = (group.verdict for setting in settings for group in setting.groups)
+    pooled = [verdict.chance for verdict in groups if verdict and verdict.answer]
+    alone = [run.verdict.chance for run in imported if run.verdict and run.verdict.answer]
+    if chances := pooled + alone:
+        when = f"Runs are compared at {compared_at:g} times their grok epoch. " if pooled else ""
+        yield (
+            f"{when}A coset share is the part of the neurons' weight that lines up with cosets, "
+            f"and chance gives at most {chances[0]:.0%}."
         )

@@ -1,15 +1,16 @@
 """Irreps or cosets? The verdicts of one group's seeds, pooled and put into words."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from analysis.report.record import Record
 from analysis.stats.estimate import Estimate
 from analysis.stats.means import mean
-from lit_grok.instruments.pooling import SHARE
+from lit_grok.instruments.pooling import POSITIVE, SHARE
 from lit_grok.wording import counted
 
+WELL_PAST = 1.2  # times the epoch at which a run is compared
 ANSWERS = {
     "irreps": "irreps and not cosets",
     "both": "both irreps and cosets",
@@ -19,10 +20,24 @@ ANSWERS = {
 
 
 @dataclass(frozen=True)
+class Ending:
+    """The verdict at each run's last generalising snapshot. `multiple` is of the grok epoch."""
+
+    answers: dict[str, int]
+    coset_share: Estimate
+    multiple: Estimate
+
+    @property
+    def words(self) -> str:
+        return _words(self.answers)
+
+
+@dataclass(frozen=True)
 class GroupVerdict:
     """`answers` counts the seeds that gave each. `answer` is that of over half, or else `mixed`.
 
-    Where no seed has an answer it is None, and `note` says why.
+    Where no seed has an answer it is None, and `note` says why. `at_end` is given where runs went
+    on well past the point at which they are compared.
     """
 
     answer: str | None
@@ -32,6 +47,7 @@ class GroupVerdict:
     coset_share: Estimate
     coset_accuracy: Estimate
     chance: float | None
+    at_end: Ending | None
     note: str
 
     @property
@@ -40,26 +56,20 @@ class GroupVerdict:
 
     @property
     def words(self) -> str:
-        """What it multiplies with: "irreps and not cosets at 2 seeds, and both … at 1"."""
-        (first, count), *rest = self.answers.items()
-        if not rest:
-            seeds = {1: "its one seed", 2: "both seeds"}.get(count, f"all {count} seeds")
-            return f"{ANSWERS[first]} at {seeds}"
-        others = (f"{ANSWERS[answer]} at {n}" for answer, n in rest)
-        return "; ".join([f"{ANSWERS[first]} at {count} of {counted(self.seeds, 'seed')}", *others])
+        return _words(self.answers)
 
-    def sentence(self, group: str) -> str:
+    def sentences(self, group: str) -> str:
         if self.answer is None:
             return f"{group} has no verdict, since {self.note}."
-        changing = ""
-        if self.still_changing:
-            some = "" if self.seeds == self.still_changing else f" at {self.still_changing} of them"
-            changing = f", and that is still changing{some}"
-        return (
-            f"{group} multiplies with {self.words}. Neurons with {self.coset_share.value:.0%} of "
-            f"its weight line up with cosets, against at most {self.chance:.0%} by chance"
-            f"{changing}."
-        )
+        state = "still changing" if self.still_changing else "steady"
+        if 0 < self.still_changing < self.seeds:
+            state += f" at {counted(self.still_changing, 'seed')}"
+        text = f"{group} multiplies with {self.words}. "
+        text += f"Its coset share is {self.coset_share.value:.0%}, and {state}."
+        if (end := self.at_end) and end.answers != self.answers:
+            text += f" By the end of training it is {end.coset_share.value:.0%}, "
+            text += f"and the answer is {end.words}."
+        return text
 
 
 def pool_verdicts(records: Sequence[Record]) -> GroupVerdict | None:
@@ -69,7 +79,7 @@ def pool_verdicts(records: Sequence[Record]) -> GroupVerdict | None:
     if not found and not any(reasons):
         return None
     answered = [one for one in found if one.answer]
-    answers = dict(Counter(str(one.answer) for one in answered).most_common())
+    answers = _tally(one.answer for one in answered)
     majority = next((name for name, n in answers.items() if 2 * n > len(answered)), "mixed")
 
     def pooled(name: str) -> Estimate:
@@ -85,5 +95,31 @@ def pool_verdicts(records: Sequence[Record]) -> GroupVerdict | None:
         coset_share=pooled("coset_share"),
         coset_accuracy=pooled("coset_accuracy"),
         chance=found[0].chance if found else None,
+        at_end=_ending(records),
         note=next(filter(None, reasons), ""),
     )
+
+
+def _ending(records: Sequence[Record]) -> Ending | None:
+    ends = [(r.verdict_over_time[-1], r.multiple or 0) for r in records if r.verdict_over_time]
+    if not any(end.multiple > WELL_PAST * compared for end, compared in ends):
+        return None
+    return Ending(
+        _tally(end.answer for end, _ in ends),
+        mean([end.coset_share for end, _ in ends], SHARE),
+        mean([end.multiple for end, _ in ends], POSITIVE),
+    )
+
+
+def _tally(answers: Iterable[str | None]) -> dict[str, int]:
+    return dict(Counter(filter(None, answers)).most_common())
+
+
+def _words(answers: Mapping[str, int]) -> str:
+    """What some seeds multiply with, as in "irreps and not cosets at 2 of 3 seeds; both … at 1"."""
+    (first, count), *rest = answers.items()
+    if not rest:
+        seeds = {1: "its one seed", 2: "both seeds"}.get(count, f"all {count} seeds")
+        return f"{ANSWERS[first]} at {seeds}"
+    others = (f"{ANSWERS[answer]} at {n}" for answer, n in rest)
+    return "; ".join([f"{ANSWERS[first]} at {count} of {sum(answers.values())} seeds", *others])

@@ -17,9 +17,8 @@ def log_rank(first: Sequence[Observation], second: Sequence[Observation]) -> Est
     """The second group's hazard of grokking over the first's: below 1 if the second is slower.
 
     At each grok epoch, the number that falls to the second group is hypergeometric, tilted by the
-    ratio. The score test of a ratio of 1 is the log-rank test. With few seeds, its p-value and the
-    interval's critical value come from permutations. So the interval leaves out 1 exactly when
-    p < 0.05.
+    ratio. The score test of a ratio of 1 is the log-rank test. With few seeds its p-value is from
+    permutations, and the interval is widened so that it leaves out 1 only if p < 0.05.
     """
     n = min(len(first), len(second))
     if n < MIN_SEEDS:
@@ -52,11 +51,10 @@ def log_rank(first: Sequence[Observation], second: Sequence[Observation]) -> Est
             return math.inf
         return math.exp(optimize.brentq(lambda x: score(x) - z, -MAX_LOG_RATIO, MAX_LOG_RATIO))
 
+    p, z = 2 * special.ndtr(-abs(score(0))), special.ndtri((1 + LEVEL) / 2)
     if n <= permutations.MOST_SEEDS:
         scores = _scores(permutations.splits(len(first), len(second)), at_risk, events)
-        p, z = permutations.p_value(scores), permutations.critical_value(scores)
-    else:
-        p, z = 2 * special.ndtr(-abs(score(0))), special.ndtri((1 + LEVEL) / 2)
+        p, z = permutations.p_value(scores), max(z, permutations.critical_value(scores))
     ratio = ratio_at(0)
     note = "" if 0 < ratio < math.inf else "the groups do not overlap, so the ratio has one bound"
     return Estimate(n, ratio, ratio_at(z), ratio_at(-z), p, note)

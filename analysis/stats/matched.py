@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import stats
 
 from analysis.stats import permutations
-from analysis.stats.estimate import LEVEL, MIN_SEEDS, SEED, TOO_FEW, Estimate
+from analysis.stats.estimate import LEVEL, MIN_SEEDS, TOO_FEW, Estimate
 from analysis.stats.means import sign_test
 from analysis.stats.survival import Observation, restricted_mean, supported_until
-
-RESAMPLES = 19_999
 
 Pair = tuple[Observation, Observation]
 
@@ -77,7 +74,8 @@ def restricted_means(pairs: Sequence[Pair]) -> RestrictedMeans:
     """Each group's mean grok epoch, counted up to the last epoch at which both curves are known.
 
     If both curves reach 1, the horizon is the last grok epoch and nothing is cut off. The ratio's
-    interval is from a bootstrap over seeds, and its p-value from permutations of the runs.
+    p-value is from permutations of the runs. Its interval is Student's on the logarithm, with the
+    error from leaving out one seed at a time; a bootstrap's covers only 93% at 5 seeds.
     """
     n, groups = len(pairs), list(zip(*pairs, strict=True))
     runs = [*groups[0], *groups[1]]
@@ -90,14 +88,13 @@ def restricted_means(pairs: Sequence[Pair]) -> RestrictedMeans:
     elif n < MIN_SEEDS:
         found = Estimate(n, second / first, note=TOO_FEW)
     else:
-        resamples, repeats = _resamples(n)
-        a, b = (restricted_mean(group, resamples, horizon) for group in groups)
-        ends = [_tail(n), 1 - _tail(n)]
-        low, high = np.quantile(b / a, ends, weights=repeats, method="inverted_cdf")
+        a, b = (restricted_mean(group, 1 - np.eye(n), horizon) for group in groups)
+        error = math.sqrt((n - 1) * np.log(b / a).var())
+        factor = math.exp(stats.t.isf((1 - LEVEL) / 2, n - 1) * error)
         dealt = permutations.splits(n, n)
         a, b = (restricted_mean(runs, counts, horizon) for counts in (1 - dealt, dealt))
         p = permutations.p_value(np.log(b / a).round(12))
-        found = Estimate(n, second / first, low, high, p)
+        found = Estimate(n, second / first, second / first / factor, second / first * factor, p)
     return RestrictedMeans(horizon, first, second, found)
 
 
@@ -109,18 +106,3 @@ def order(pairs: Sequence[Pair]) -> Order:
 
     first, second = sum(sooner(a, b) for a, b in pairs), sum(sooner(b, a) for a, b in pairs)
     return Order(first, second, len(pairs) - first - second, sign_test(first, second))
-
-
-@lru_cache(maxsize=8)
-def _resamples(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """How often each distinct resample holds each seed, and how often it was drawn."""
-    drawn = np.random.default_rng(SEED).multinomial(n, [1 / n] * n, RESAMPLES)
-    return np.unique(drawn.astype(float), axis=0, return_counts=True)
-
-
-def _tail(n: int) -> float:
-    """The share of resamples beyond each end of the interval.
-
-    Plain percentiles are too narrow for few seeds, as ±1.96 σ/√n is beside Student's t.
-    """
-    return float(stats.norm.sf(math.sqrt(n / (n - 1)) * stats.t.isf((1 - LEVEL) / 2, n - 1)))

@@ -86,13 +86,13 @@ def median(runs: Sequence[Observation]) -> Estimate:
         value = sum(next(s.epoch for s in steps if s.share > half) for half in halves) / 2
     else:
         notes.append(f"not reached by epoch {steps[-1].epoch:,}")
-    latest = sorted(run.epoch if run.grokked else math.inf for run in runs)
+    latest = [run.epoch if run.grokked else math.inf for run in runs]
     if n <= MIN_SEEDS:  # the range of 5 values holds the median only 15 times in 16
         note = "; ".join([*notes, "an interval needs 6 seeds"])
         return Estimate(n, value, note=note, values=[*map(finite, latest)])
     outside = int(stats.binom.ppf((1 - LEVEL) / 2, n, 0.5))
     low = sorted(run.epoch for run in runs)[outside - 1]
-    return Estimate(n, value, low, latest[-outside], note="; ".join(notes))
+    return Estimate(n, value, low, sorted(latest)[-outside], note="; ".join(notes))
 
 
 def supported_until(runs: Sequence[Observation]) -> float:

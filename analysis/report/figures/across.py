@@ -48,7 +48,7 @@ def measures(titles: Mapping[str, str], groups: Sequence[GroupFindings], runs: G
 
 
 def bars(tables: Mapping[str, PooledTable]) -> Figure:
-    """A panel for each group's table, with a bar for each row's mean."""
+    """A panel for each group's table, with a bar for each row's mean. A marked row is grey."""
     columns = min(len(tables), 3)
     lines = -(-len(tables) // columns)
     most = max(len(table.rows) for table in tables.values())
@@ -58,7 +58,8 @@ def bars(tables: Mapping[str, PooledTable]) -> Figure:
         assert table.bars is not None
         for y, row in enumerate(table.rows):
             if (mean := row.measures[table.bars.name]).value is not None:
-                axes.barh(y, mean.value, 0.7, color=style.colour(4))
+                is_marked = any(fact is True for fact in row.facts.values())
+                axes.barh(y, mean.value, 0.7, color="#cfcfcf" if is_marked else style.colour(4))
                 axes.plot(mean.values, [y] * len(mean.values), ".", color="black", ms=3)
                 _mean(axes, mean, y, "")
         axes.set_yticks(range(len(table.rows)), [style.shown(row.label) for row in table.rows])

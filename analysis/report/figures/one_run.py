@@ -47,6 +47,8 @@ def of_instrument(run: ReportedRun, part: str, epoch: int, models: Sequence[str]
 def draw(run: ReportedRun, record: Record) -> Figure:
     """The run's own figure. The three upper panels share their rows, one a block."""
     group, energy, curves = run.group(), record.energy, record.curves
+    if energy and len(energy.epochs) == 1:
+        energy = None
     height = figure_height(group.blocks if group else [])
     figure = style.new_figure(height + 2.1)
     layout: Any = [["heat", "energy", "cost"], ["fits", "key", "key"]]
@@ -59,13 +61,15 @@ def draw(run: ReportedRun, record: Record) -> Figure:
     if energy and group:
         keys |= _heat_map(axes["heat"], run, group, energy, record.rises or [])
     else:
-        style.say(axes["heat"], _UNMEASURED)
+        style.say(axes["heat"], "there is only one snapshot" if record.energy else _UNMEASURED)
     if record.blocks:
         keys |= _bars(axes["energy"], axes["cost"], record.blocks, named=not (energy and group))
     else:
         style.say(axes["energy"], _UNMEASURED)
         style.say(axes["cost"], _UNMEASURED)
-    if record.fits_over_time:
+    if record.fits_over_time and len(record.fits_over_time) == 1 and not curves:
+        _one_fit(axes["fits"], record.fits_over_time[0])
+    elif record.fits_over_time:
         keys |= _fits(axes["fits"], run, record.fits_over_time)
         if energy and group:
             axes["fits"].set_xlim(axes["heat"].get_xlim())
@@ -75,7 +79,7 @@ def draw(run: ReportedRun, record: Record) -> Figure:
         keys |= _accuracies(axes["fits"], curves)
     axes["key"].set_axis_off()
     if keys:
-        legend = axes["key"].legend(keys.values(), keys, loc="upper left", ncols=2)
+        legend = axes["key"].legend(keys.values(), keys, loc="upper right", ncols=2)
         legend.set_in_layout(False)
     seed = "imported" if run.imported else f"seed {run.seed}"
     heading = f"{style.shown(run.label)}, {run.manifest.config.model}, {seed}"
@@ -159,3 +163,10 @@ def _fits(axes: Axes, run: ReportedRun, trace: Sequence[Fits]) -> Keys:
             axes.axvline(epoch, color="black", linestyle=line, linewidth=1)
     axes.set(ylim=(0, 1.02), ylabel=f"accuracy, and R²\n({blocks} blocks)")
     return keys
+
+
+def _one_fit(axes: Axes, fits: Fits) -> None:
+    values = np.array([getattr(fits.used or fits.all, word, None) for word in _NAMES], float)
+    axes.barh([*_NAMES.values()], values, color=[*map(style.colour, range(len(values)))])
+    axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 6), ylim=(len(values) - 0.5, -0.5))
+    axes.set_xlabel(f"over {'the used' if fits.used else 'all'} blocks")

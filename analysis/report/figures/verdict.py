@@ -35,6 +35,6 @@ def over_time(
         axes.set_xticks([1, 1.25, 1.5, 2])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(title=style.shown(title, 70), ylim=(-0.04, 1.04), xlabel="epoch ÷ grok epoch")
-    axes.set_ylabel("share of the neurons' weight\nthat lines up with cosets")
+    axes.set_ylabel("coset share")
     figure.legend(keys.values(), keys, loc="outside right upper")
     return figure

@@ -1,12 +1,16 @@
 """The whole command, and its page in a browser."""
 
 import json
+import os
 import shutil
 
 import pytest
 
 from analysis.report import gallery, reading, write_report
 from lit_grok.errors import InputError
+from lit_grok.instruments import View, instrument
+from lit_grok.instruments.pooling import Title
+from lit_grok.instruments.registry import built_in
 
 KINDS = ("grok", "curves", "measures", "neurons", "probes", "formation")
 
@@ -46,7 +50,10 @@ def test_two_workers_give_the_report_of_one(reported_copy, report, monkeypatch):
     alone, page = report(reported_copy), (reported_copy / "report.html").read_text()
     for made in (*reported_copy.glob("*/analysis"), reported_copy / "report_figures"):
         shutil.rmtree(made)
-    monkeypatch.delattr(reading, "_Reader")  # so this process can measure nothing
+    command, read = os.getpid(), reading._Reader.read
+    monkeypatch.setattr(  # so that only a worker can measure
+        reading._Reader, "read", lambda self: read(self) if os.getpid() != command else None
+    )
     assert report(reported_copy, workers=2) == alone
     assert (reported_copy / "report.html").read_text() == page
 
@@ -118,3 +125,24 @@ def test_the_page_opens_alone_and_offline(reported, hostile, tmp_path):
         run.locator("summary").click()
         assert run.locator("img").is_visible()
         browser.close()
+
+
+def test_a_new_built_in_instrument_reaches_the_page_with_its_figure(
+    reported_copy, report, monkeypatch
+):
+    class Drawn(View):
+        def draw(self, figure):
+            figure.subplots().bar(["order"], [self.found["order"]])
+
+    def sized(c) -> dict[str, int]:
+        return {"order": c.group.order}
+
+    sized.__module__ = "lit_grok.instruments.sized"
+    titles = {"order": Title("how many elements it has", headline=True)}
+    monkeypatch.setitem(built_in(), "sized", instrument(view=Drawn, place=99, titles=titles)(sized))
+    _, found = report(reported_copy)
+    (run,) = (run for run in found["runs"] if run["outcome"] == "grokked")
+    assert run["measures"]["sized_order"] == 12 and "sized_order" in found["headlines"]
+    assert (reported_copy / f"report_figures/{run['figures']['sized']}.pdf").exists()
+    page = (reported_copy / "report.html").read_text()
+    assert "how many elements it has" in page and f"{run['figures']['sized']}.pdf" in page

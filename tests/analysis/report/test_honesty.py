@@ -98,23 +98,24 @@ def test_two_groups_at_two_settings_and_two_seeds(made_up, found_in, tmp_path):
         probe = Measure("probe", "probe", None, "it has no normal subgroup", headline=True)
         answer = "both" if share + run.seed / 3 > 0.8 else "irreps"
         verdict = judged(answer, share, changing=share == 0.2)
-        return Record(point=Point("", 200, 1, 4), measures=[blocks, probe], verdict=verdict)
+        return Record(point=Point("", 70, 1, 1.25), measures=[blocks, probe], verdict=verdict)
 
     found = found_in(tmp_path, measure=measure)
-    evidence = "of its weight line up with cosets, against at most 5% by chance"
-    assert [line for line in found["summary"] if line.startswith("At mlp, lr 0.01")][:0:-1] == [
-        "At mlp, lr 0.01: A5 multiplies with irreps and not cosets at both seeds. Neurons with "
-        f"20% {evidence}, and that is still changing. This is at 4 times the grok epoch.",
-        "At mlp, lr 0.01: SL(2,3) multiplies with irreps and not cosets at 1 of 2 seeds; both "
-        f"irreps and cosets at 1. Neurons with 60% {evidence}. This is at 4 times the grok epoch.",
-    ]
-    assert re.findall(r"with (\d+)%", " ".join(found["summary"])) == ["60", "20", "90", "30"]
+    assert found["summary"][2] == (
+        "At mlp, lr 0.01: A5 took about as long to grok as SL(2,3). That is over 2 seeds, and a "
+        "test needs 5. SL(2,3) multiplies with irreps and not cosets at 1 of 2 seeds; both irreps "
+        "and cosets at 1. Its coset share is 60%, and steady. A5 multiplies with irreps and not "
+        "cosets at both seeds. Its coset share is 20%, and still changing."
+    )
+    assert found["summary"][3].startswith("At mlp, lr 0.02: ")
+    assert re.findall(r"share is (\d+)%", found["summary"][3]) == ["90", "30"]
+    assert found["summary"][4].startswith("Runs are compared at 1.25 times their grok epoch.")
     assert [g["verdict"]["answer"] for g in found["settings"][0]["groups"]] == ["mixed", "irreps"]
     blocks = found["settings"][0]["groups"][0]["measures"]["blocks_used"]
     assert [blocks[key] for key in ("value", "low", "high", "values")] == [3, None, None, [2, 4]]
     assert "(2.000; 4.000)" in found["page"] and 'class="interval">[' not in found["page"]
     assert found["page"].count("needs 5 seeds") == 1
-    assert "A5 has no value for “probe”: it has no normal subgroup." in found["page"]
+    assert "For A5, “probe” is undefined: it has no normal subgroup." in found["page"]
     assert found["page"].index('id="verdict"') < found["page"].index('id="outcomes"')
 
 

@@ -65,6 +65,14 @@ def ratio_is_covered(rng, n):
     return covers(found.ratio, second / first)
 
 
+def skewed_ratio_is_covered(rng, n):
+    """Every run groks, and now and then one is four times as late as the rest."""
+    first, second = (
+        [Observation(1 + int(x * k), True, 1) for x in skewed(rng, n)] for k in (1e4, 3e4)
+    )
+    return covers(restricted_means(list(zip(first, second, strict=True))).ratio, 3)
+
+
 def odds_are_covered(rng, n):
     found = fisher(pairs(rng, n, 0.5), BUDGET)
     first, second = (1 / waiting(BUDGET, hazard) - 1 for hazard in (1, 0.5))
@@ -110,6 +118,7 @@ INTERVALS = {
     "Kaplan-Meier": (SEEDS, curve_is_covered),
     "hazard ratio": (SEEDS, lambda rng, n: covers(log_rank(runs(rng, n), runs(rng, n, 0.5)), 0.5)),
     "restricted means": (SEEDS, ratio_is_covered),
+    "restricted means, skewed": (SEEDS, skewed_ratio_is_covered),
     "odds ratio": (SEEDS, odds_are_covered),
     "share sooner": (SEEDS, lambda rng, n: covers(order(pairs(rng, n)).first_share, 0.5)),
     "mean": (SEEDS, lambda rng, n: covers(mean(tied(rng, n)), 0)),

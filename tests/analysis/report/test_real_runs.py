@@ -1,0 +1,34 @@
+"""The report of a trained A5 network, which turns to cosets after it has grokked."""
+
+import pytest
+from support.lab import sweep
+
+
+@pytest.fixture(scope="module")
+def a5(tmp_path_factory):
+    out = tmp_path_factory.mktemp("a5")
+    settings = ("model=mlp2", "d_mlp=128", "train_frac=0.7", "lr=1e-2", "eval_every=20")
+    assert sweep(out, "group=A5", "seed=1", "epochs=6000", "snapshots=events", *settings) == 0
+    return out
+
+
+def test_the_verdict_is_taken_late_and_followed_from_grokking(a5, report):
+    _, found = report(a5, only="verdict")
+    (setting,), (run,) = found["settings"], found["runs"]
+    assert (found["compared_at"], run["measured_at"]) == (4, pytest.approx(4, abs=0.05))
+    course = run["verdict_over_time"]
+    assert [point["multiple"] for point in course] == pytest.approx([1, 1.25, 2, 4], abs=0.05)
+    assert course[0]["coset_share"] < 0.6 < course[-1]["coset_share"]
+    assert setting["groups"][0]["verdict"]["coset_share"]["value"] == course[-1]["coset_share"]
+    assert found["summary"][2].startswith("A5 multiplies with both irreps and cosets")
+    assert (a5 / f"report_figures/{setting['figures']['verdict']}.pdf").exists()
+
+
+def test_the_best_word_is_the_headline_and_the_probes_say_why_they_are_missing(a5, report):
+    _, found = report(a5, only="fit,probes")
+    measures = found["runs"][0]["measures"]
+    assert measures["best_word_used"] == measures["bca_used"] > measures["abc_used"] + 0.1
+    assert measures["best_gap_used"] == pytest.approx(measures["bca_used"] - measures["trace_used"])
+    assert "best_gap_used" in found["headlines"] and "gap_used" not in found["headlines"]
+    assert "beyond the trace" in found["titles"]["best_gap_used"]
+    assert "normal subgroup.</p>" in (a5 / "report.html").read_text()

@@ -44,7 +44,7 @@ def summary(found: Findings) -> list[str]:
         lines.append(f"The page has {counted(left, 'more setting')}.")
     imported = [run for run in found.runs if run.outcome == "imported"][:MOST_LISTED]
     lines += [_imported(run.id, run.verdict) for run in imported if run.verdict]
-    return lines + [*_on_verdicts(shown, imported, found.compared_at)]
+    return [*lines, *_on_verdicts(shown, imported, found.compared_at)]
 
 
 def p_value(test: Estimate) -> str:

@@ -12,7 +12,7 @@ from lit_grok.instruments import View, instrument
 from lit_grok.instruments.pooling import Title
 from lit_grok.instruments.registry import built_in
 
-KINDS = ("grok", "curves", "measures", "neurons", "probes", "formation")
+KINDS = ("verdict", "grok", "curves", "measures", "neurons", "probes", "formation")
 
 
 def files(folder):
@@ -24,7 +24,7 @@ def test_every_figure_is_a_file_and_no_name_steers_a_path(reported):
     (setting,) = found["settings"]
     assert (status, found["problems"], tuple(setting["figures"])) == (0, [], KINDS)
     names = [*setting["figures"].values(), *filter(None, (run["figure"] for run in found["runs"]))]
-    assert len(names) == 7
+    assert len(names) == 8
     folder = sweep / "report_figures"
     assert {path.name for path in folder.iterdir() if path.is_file()} == {
         f"{name}.{kind}" for name in names for kind in ("pdf", "png")
@@ -114,7 +114,7 @@ def test_the_page_opens_alone_and_offline(reported, hostile, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address)
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 7 and min(widths) > 500
+        assert len(widths) == 8 and min(widths) > 500
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.locator("script").count() == 0
         assert page.locator("h1").inner_text() == "<b>sweep"

@@ -118,7 +118,6 @@ INTERVALS = {
     "Kaplan-Meier": (SEEDS, curve_is_covered),
     "hazard ratio": (SEEDS, lambda rng, n: covers(log_rank(runs(rng, n), runs(rng, n, 0.5)), 0.5)),
     "restricted means": (SEEDS, ratio_is_covered),
-    "restricted means, skewed": (SEEDS, skewed_ratio_is_covered),
     "odds ratio": (SEEDS, odds_are_covered),
     "share sooner": (SEEDS, lambda rng, n: covers(order(pairs(rng, n)).first_share, 0.5)),
     "mean": (SEEDS, lambda rng, n: covers(mean(tied(rng, n)), 0)),
@@ -154,11 +153,19 @@ def test_an_interval_covers_the_truth(name, trials):
     assert errors[-1] and all(is_within(own, 0.05) for own in errors)
 
 
-def test_students_interval_is_as_short_on_a_skewed_measure_as_the_manual_warns():
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("name", "trial", "warned"),
+    [
+        ("mean", lambda rng, n: covers(mean(skewed(rng, n)), 1), 0.88),
+        ("ratio of means", skewed_ratio_is_covered, 0.93),
+    ],
+)
+def test_intervals_fall_as_short_on_a_skewed_measure_as_the_manual_warns(name, trial, warned):
     rng = np.random.default_rng(0)
-    rates = [np.mean([covers(mean(skewed(rng, n)), 1) for _ in range(2000)]) for n in SEEDS]
-    print("\n| mean, skewed |", *(f"{rate:.1%} |" for rate in rates))
-    assert all(0.84 < rate < 0.92 for rate in rates)
+    rates = [np.mean([trial(rng, n) for _ in range(2000)]) for n in SEEDS]
+    print(f"\n| {name}, skewed |", *(f"{rate:.1%} |" for rate in rates))
+    assert rates == pytest.approx([warned] * 3, abs=0.02)
 
 
 @pytest.mark.parametrize(

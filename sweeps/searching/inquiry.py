@@ -37,6 +37,7 @@ class Inquiry:
             alike = stored.setdefault((manifest.table_hash, manifest.config.seed), [])
             alike.append(manifest.config)
 
+        plan.varied.update(space.varied)
         self.points: dict[str, GridPoint] = {}
         resolver = Resolver()
         for arm, config in space.configs():

@@ -14,9 +14,10 @@ _UNSHARED = {"group", "seed", "split_seed", *RunConfig.marked(BUDGET)}
 
 
 class Forecast:
-    """A run is likely to grok when those like it did that had not yet at its epoch.
+    """Estimates the time that runs have left.
 
-    Those are its group's finished runs at its setting, or else any of its order's.
+    A run is likely to grok when those like it did that had not yet at its epoch. Those are
+    its group's finished runs at its setting, or else any of its order's.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -45,7 +46,7 @@ class Forecast:
         return self._seconds(update, config.target(update.epoch, update.grok_epoch))
 
     def left(self, updates: Sequence[Update], at_once: int, to_come: int, start: float = 0) -> str:
-        """`to_come` runs of a search are not chosen yet, and are taken to be like the others."""
+        """The time left, in words. A search's `to_come` runs are taken to be like the others."""
         ends: dict[Hashable, float] = {}
 
         def likely(update: Update) -> float:

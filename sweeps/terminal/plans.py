@@ -20,8 +20,9 @@ def print_plan(
     """Print what remains to be trained, and how long it may take on the CPU."""
     console, plan, remaining = progress.console, progress.plan, progress.plan.remaining
     arms: dict[str, dict[str, Job]] = {}
-    for job in plan.jobs:
-        arms.setdefault(job.arm, {})[job.name] = job
+    for arm, experiment in plan.asked:
+        job = plan.by_identity[experiment.identity]
+        arms.setdefault(arm, {})[job.name] = job
     lists_runs = is_dry and len(plan.jobs) <= MOST_LISTED
     if lists_runs:
         console.out(
@@ -29,7 +30,7 @@ def print_plan(
         )
     done = len(plan.jobs) - len(remaining)
     console.out(
-        f"{counted(len(plan.jobs), 'run')} in {plan.out}: {done} done, " + _to_train(progress)
+        f"{counted(len(plan.jobs), 'run')} in {plan.out}: {done:,} done, " + _to_train(progress)
     )
     if not remaining:
         return
@@ -37,16 +38,16 @@ def print_plan(
         console.print(_by_arm(arms, progress, settings, start_seconds))
     size = statistics.mean(map(disk_bytes, remaining)) * (len(remaining) + progress.to_come)
     console.out(
-        f"That takes {_time(remaining, progress, start_seconds)} on "
-        f"{counted(progress.at_once, 'CPU core')}, and up to {filesize.decimal(int(size))} of "
-        "disk. A run that groks may stop sooner."
+        f"On {counted(progress.at_once, 'CPU core')}, that takes "
+        f"{_time(remaining, progress, start_seconds)}, and up to {filesize.decimal(int(size))} "
+        "of disk. A run that groks may stop sooner."
     )
     if len(arms) > 1:
         console.out(f"To train one arm alone, add a flag such as --arm {next(iter(arms))}.")
 
 
 def _to_train(progress: SweepProgress) -> str:
-    text = f"{len(progress.plan.remaining)} to train"
+    text = f"{len(progress.plan.remaining):,} to train"
     return f"{text}, and up to {progress.to_come} that depend on them" if progress.to_come else text
 
 

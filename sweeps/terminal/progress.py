@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from lit_grok.config import RunConfig
 from lit_grok.wording import duration
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
@@ -19,7 +20,15 @@ from sweeps.terminal.forecast import ENDED, Forecast
 LINE_SECONDS = 30.0  # between plain lines about one run
 
 
+def setting_label(plan: Plan, arm: str, config: RunConfig) -> str:
+    """What tells a setting from the plan's others: its arm, and the keys that vary within it."""
+    values = (f"{key}={getattr(config, key)}" for key in plan.varied.get(arm, ()))
+    return " ".join([arm, *values]).strip()
+
+
 class SweepProgress:
+    """Keeps the latest update of each run that this command trains, and shows them."""
+
     def __init__(self, plan: Plan, console: Console, stopping: Callable[[], bool]) -> None:
         self.plan, self.console, self.stopping = plan, console, stopping
         self.done_before = len(plan.jobs) - len(plan.remaining)
@@ -36,7 +45,7 @@ class SweepProgress:
         )
 
     def add(self, jobs: Sequence[Job]) -> None:
-        """Into new dictionaries, since the live table reads them from a thread of its own."""
+        """Add jobs, in new dictionaries, since the live table reads them from its own thread."""
         self.jobs = self.jobs | {job.name: job for job in jobs}
         for job in jobs:
             self.forecast.add(job)
@@ -89,7 +98,7 @@ class SweepProgress:
         states = Counter(update.state for update in self.latest.values())
         done = self.done_before + sum(states[state] for state in ENDED)
         total = self.done_before + len(self.jobs) + self.to_come
-        text = f"{done} of {'about ' * bool(self.to_come)}{total} runs done"
+        text = f"{done} of {'about ' if self.to_come else ''}{total} runs done"
         if done == total:
             return text
         # A forecast visits every run, so a large sweep's is not made at every line.
@@ -105,8 +114,9 @@ class SweepProgress:
         for update in active[: max(1, self.console.height - 8)]:
             target, rate = self._target(update), update.epochs_per_second
             job = self.jobs[update.run]
+            setting = setting_label(self.plan, job.arm, job.config)
             table.add_row(
-                f"{job.config.group} seed={job.config.seed} {self.plan.setting(job)}",
+                f"{job.config.group} seed={job.config.seed} {setting}",
                 ProgressBar(target, update.epoch, width=12),
                 f"{update.epoch:,}/{target:,}",
                 "" if update.test_acc is None else f"{update.test_acc:.3f}",
@@ -114,5 +124,5 @@ class SweepProgress:
                 duration((target - update.epoch) / rate) if rate else "",
             )
         if self.stopping():
-            return Group(*[table] * bool(active), "saving and stopping")
+            return Group(table, "saving and stopping") if active else Group("saving and stopping")
         return Group(table, self._overall()) if active else Group(f"starting; {self._overall()}")

@@ -84,12 +84,11 @@ def test_a_sweep_keeps_to_its_affinity_its_quota_and_its_memory(tmp_path):
     words = command("out", flags=["--dry-run", "--workers", "64"])
     pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *words]
     assert "--workers 64: this process may use only 1 of" in output_of(pinned, tmp_path)
-    assert "on 1 CPU core," in output_of(in_container(words, cpu_max="90000 100000"), tmp_path)
+    assert "On 1 CPU core," in output_of(in_container(words, cpu_max="90000 100000"), tmp_path)
     small = in_container(words, memory_max=int(1.7 * GB), memory_stat="anon 0")
-    assert "on 1 CPU core," in output_of(small, tmp_path)
+    assert "On 1 CPU core," in output_of(small, tmp_path)
 
 
-@pytest.mark.soak
 def test_ray_is_given_only_the_cores_that_are_allowed(tmp_path):
     words = command("out", *TINY, "seed=0..1", flags=["--workers", "8"])
     with running(in_container(words, cpu_max="100000 100000"), tmp_path) as started:

@@ -1,6 +1,8 @@
+import re
 import sys
 
 import pytest
+from support.lab import TINY, sweep
 
 from lit_grok.errors import InputError
 from lit_grok.groups import load_group
@@ -115,7 +117,8 @@ def test_a_comma_in_brackets_splits_nothing(text, tmp_path):
     typed = "modifiers=none,freeze(weights=['W_E', 'W_U'], at=3)+grokfast"
     flagged = jobs(tmp_path, "grid: {group: D4}", settings=[typed])
     assert len(flagged) == 2
-    assert [job.name for job in jobs(tmp_path, text)] == [job.name for job in flagged]
+    identities = [job.experiment.identity for job in flagged]
+    assert [job.experiment.identity for job in jobs(tmp_path, text)] == identities
 
 
 def test_a_path_may_hold_a_comma_in_brackets(tmp_path):
@@ -124,14 +127,57 @@ def test_a_path_may_hold_a_comma_in_brackets(tmp_path):
     assert job.group.order == 6
 
 
-def test_names_show_the_settings_that_are_not_the_defaults(tmp_path):
+def test_names_begin_with_what_tells_runs_apart(tmp_path):
     probes = make_plan(Space.load("dim5").select(["probes"], []), tmp_path).jobs
-    assert [job.name[:-9].removeprefix("Heis5_transformer_seed0_") for job in probes] == [
-        "train_frac=0.5",
-        "train_frac=0.7",
-        "train_frac=0.5_weight_decay=2",
-        "train_frac=0.7_weight_decay=2",
+    assert [job.name[:-9] for job in probes] == [
+        f"Heis5_probes_wd={decay}_frac={share}_seed0_transformer"
+        for decay in (1, 2)
+        for share in (0.5, 0.7)
     ]
+    found = jobs(tmp_path, "grid: {group: D4, lr: 0.1, model: [mlp, mlp2], bias: [true, false]}")
+    assert [job.name[:-9] for job in found[1:3]] == [
+        "D4_mlp_bias=False_seed0_lr=0.1",
+        "D4_mlp2_bias_seed0_lr=0.1",
+    ]
+    assert make_plan(Space.load("quick"), tmp_path).jobs[0].name.startswith("D24_mlp_seed0_")
+
+
+def test_a_run_is_found_whatever_another_space_would_have_called_it(tiny_sweep, tmp_path):
+    plan = make_plan(Space.load("quick").select([], [*TINY, "lr=0.01,0.02"]), tiny_sweep)
+    assert [plan.is_done(job) for job in plan.jobs] == [True, False]
+    assert plan.jobs[1].name.startswith("D6_lr=0.02_seed0_mlp_")
+
+
+def test_a_large_space_is_listed_by_arm_with_each_ones_time(tmp_path, capsys):
+    assert sweep(tmp_path, space="dim5", flags=["--dry-run"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    seconds = {
+        found[1]: float(found[3]) * {"s": 1, "min": 60, "h": 3600, "days": 86400}[found[4]]
+        for line in lines
+        if (found := re.match(r" +(\w+) +(\d) .* up to ([\d.]+) (\w+)", line))
+    }
+    assert [*seconds] == ["half", "reach", "transformer", "probes"] and len(lines) < 15
+    assert 10 * seconds["half"] < seconds["transformer"] and "--arm half" in lines[-1]
+
+
+def test_a_run_that_two_arms_ask_for_counts_in_both(tmp_path, capsys):
+    text = (
+        "grid: {group: D3, model: mlp, seed: 0..1, epochs: 10}\narms: {a: {split_seed: 0}, b: {}}"
+    )
+    assert len(jobs(tmp_path, text)) == 3
+    assert sweep(tmp_path / "out", space=tmp_path / "space.yaml") == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"^ +([ab]) +(\d) .* up to", printed, re.M) == [("a", "2"), ("b", "2")]
+    assert re.findall(r"^ +D3 +([ab]) +(\d)", printed, re.M) == [("a", "2"), ("b", "2")]
+
+
+def test_only_the_spaces_that_ask_how_networks_work_go_on_long_after_grokking():
+    settle = {name: {c.settle for _, c in Space.load(name).configs()} for name in shipped_spaces()}
+    longer = {name: values for name, values in settle.items() if values != {0.25}}
+    assert longer == {"quick": {3}, "s5": {3}, "s6": {3}}
+
+
+def test_names_show_the_settings_that_are_not_the_defaults(tmp_path):
     text = "grid: {group: D4, bias: true, task: a*b^-1, modifiers: freeze('W_U')+grokfast(0.9)}"
     name = "D4_transformer_seed0_task=abinv_bias_freeze-weights=W_U+grokfast-alpha=0.9"
     assert jobs(tmp_path, text)[0].name[:-9] == name

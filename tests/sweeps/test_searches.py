@@ -198,6 +198,11 @@ def test_a_question_only_dates_grokking_unless_it_names_settle(tmp_path):
     assert settle("grid: {group: D6, settle: null}\n" + search()) == {None}
 
 
+def test_a_trials_name_begins_with_what_is_searched(tmp_path):
+    names = [job.name[:-9] for job in inquiry_of(tmp_path, GRID + LEAST_DATA).plan.jobs]
+    assert names == ["D6_frac=0.1_seed0_mlp", "D6_frac=0.9_seed0_mlp"]
+
+
 @pytest.mark.parametrize("optimizers", ["[adamw, sgd]", "[sgd, adamw]"])
 def test_a_default_follows_the_optimiser_that_is_drawn(optimizers, tmp_path):
     seen = set()

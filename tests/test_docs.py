@@ -56,9 +56,11 @@ def test_the_tutorial(tmp_path):
     nbclient.execute(notebook, cwd=tmp_path, extra_arguments=["--HistoryManager.enabled=False"])
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     text = "".join(output.get("text", "") for output in outputs)
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     before, after = re.search(r"accuracy (\S+) with \w+, and (\S+) without", text).groups()
     assert float(before) > 0.99 > float(after)
+    aligned, others, _ = map(float, re.findall(r"(\S+) with only", text))
+    assert "It multiplies with cosets too" in text and aligned > 0.9 > others
 
 
 def test_an_instrument_of_ones_own(tiny_sweep, tmp_path, monkeypatch):

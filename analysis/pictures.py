@@ -137,8 +137,8 @@ def _layout(group: Group, left: Values, right: Values) -> _Layout:
     )
     for operand, fit in zip("ab", fits, strict=True):
         finding += (
-            f"\nInput from {operand}: {fit.inside:.1%} of its variance lies inside the cosets, "
-            f"against {fit.chance:.1%} by chance (p = {fit.p:.2f})"
+            f"\nThe cosets explain {1 - fit.inside:.1%} of its input from {operand}, "
+            f"against {1 - fit.chance:.1%} by chance (p = {fit.p:.2f})"
         )
     return _Layout(
         found.left.subgroup.elements, found.right.subgroup.elements, (h, k), finding, found.aligned

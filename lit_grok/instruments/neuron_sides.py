@@ -39,7 +39,7 @@ def sides(
     a constant input. It is None where there are too many subgroups.
     """
     energy = np.array([((block.basis.T @ inputs) ** 2).sum(0) for block in group.blocks])
-    varies = inputs.any(0)
+    varies = energy.sum(0) > 0
     try:
         cosines = autocorrelation(group, inputs if operand == "a" else inputs[group.inverse])
         numbers = np.where(varies, largest_subgroups(group, cosines, INSIDE_SHARE), -1)

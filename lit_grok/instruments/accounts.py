@@ -89,7 +89,9 @@ class AccountsView(View[Found]):
         return Pooled(
             [
                 Measure.of(
-                    f"{self.instrument.name}_{name}", Title(title, SHARE), self.found.carried(name)
+                    f"{self.instrument.name}_{name}",
+                    Title(title, SHARE, headline=name == "coset_share"),
+                    self.found.carried(name),
                 )
                 for name, title in TITLES.items()
             ]

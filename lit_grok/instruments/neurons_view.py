@@ -26,16 +26,16 @@ class NeuronsView(View["Neurons"]):
         if census.by_subgroup is None:
             yield f"Which subgroups its neurons read is {self.show(census, 'by_subgroup')}."
             return
-        live = f"Of its {counted(census.total or 0, 'neuron')}, {census.live} are live."
+        live = f"It has {counted(census.live or 0, 'live neuron')} of {census.total}"
         if not census.on_cosets:
-            yield live
+            yield f"{live}, and none follows the cosets of a subgroup that is not normal."
             return
         rows = sorted((x for x in census.by_subgroup if x.beyond_chance), key=lambda x: -x.count)
         named = ", ".join(f"{row.count} on {row.name}" for row in rows[:MOST_NAMED])
         yield (
-            f"{live} {census.on_cosets} read almost nothing but cosets ("
-            f"{census.on_cosets_chance:.0f} would by chance)"
-            + (f", such as {named}." if rows else "; no subgroup stands out.")
+            f"{live}. Cosets explain 99% of the input of {census.on_cosets} "
+            f"({census.on_cosets_chance:.0f} by chance)"
+            + (f", such as {named}." if rows else "; no one subgroup stands out.")
         )
 
     def details(self) -> Lines:

@@ -6,10 +6,11 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from lit_grok.groups import left_cosets, load_group, right_cosets
+from lit_grok.instruments import Context
 from lit_grok.instruments import readout as readout_module
 from lit_grok.instruments.coset_ablation import coset_ablations, span_of_means
 from lit_grok.instruments.logistic import probe_accuracy, stratified_split
-from lit_grok.instruments.probes import coset_probes, spans
+from lit_grok.instruments.probes import coset_probes, measure_probes, spans
 from lit_grok.instruments.readout import MAX_CLASSES, Readout, classes_to_probe
 from lit_grok.instruments.roles import BlockSets
 
@@ -191,3 +192,14 @@ def test_a_sample_of_pairs_keeps_features_and_elements_together(monkeypatch, cos
     assert len(found.pairs.unique()) == 200
     assert (group.table[found.elements("a"), found.elements("b")] == found.elements("ab")).all()
     assert (found.features @ found.unembed).argmax(1).tolist() == found.elements("ab").tolist()
+
+
+def test_a_simple_group_says_that_it_has_no_normal_subgroup_or_probes_the_others(untrained):
+    group = load_group("A5")
+    c = Context(group, untrained(group, "mlp"), None)
+    pooled = measure_probes.view(c, brief=True).pooled().measures
+    assert {(x.value, x.reason) for x in pooled} == {
+        (None, "A5 has no proper, non-trivial normal subgroup")
+    }
+    [sentence] = measure_probes.view(c).summary()
+    assert "over 7 subgroups" in sentence

@@ -146,7 +146,10 @@ def _tags(c: Context, found: Probes) -> Tags:
 def measure_probes(
     c: Context, normal_only: bool = True, targets: Sequence[Target] = ("ab",)
 ) -> Probes:
-    """Linear probes for cosets; by default the study's, for a·b on the normal subgroups."""
+    """Linear probes that read cosets from the last layer, each beside its controls.
+
+    The default arguments give the study's: for a·b, on the normal subgroups.
+    """
     chosen = classes_to_probe(c.group, normal_only)
     if not chosen.classes:
         return Probes([], chosen.note, 0)

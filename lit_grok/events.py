@@ -32,6 +32,10 @@ class Evaluation(BaseModel):
     leak_free_acc: float | None
     weight_norm: float
 
+    def row(self) -> dict[str, float | None]:
+        """Its cells in metrics.csv, after the epoch."""
+        return {key: value for key, value in vars(self).items() if key != "epoch"}
+
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self.train_loss + self.test_loss + self.weight_norm)

@@ -66,6 +66,13 @@ class GroupData(LightningDataModule):
         self.minibatch = batch_size if is_smaller else None
         self._shuffled: dict[int, Tensor] = {}
 
+    @property
+    def accuracy_sets(self) -> dict[str, Int[Tensor, "pair"]]:
+        """The pairs behind each accuracy in metrics.csv, which is empty where there are none."""
+        assert self.split is not None
+        train, test, leak_free = self.split.train, self.split.test, self.split.leak_free
+        return {"train_acc": train, "test_acc": test, "leak_free_acc": leak_free}
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"trainer": None}  # a copy of a module does not copy its Trainer
 

@@ -1,6 +1,7 @@
 """The one evaluation: from an engine's losses and guesses to a row of metrics.csv."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,20 +17,19 @@ def evaluate(epoch: int, model: nn.Module, data: GroupData, scores: Scores) -> E
     weights = (weight.detach().cpu() for weight in model.parameters())
     order = data.task.group.order
 
-    def accuracy(pairs: Tensor) -> float:
+    def accuracy(pairs: Tensor) -> Any:
+        if not len(pairs):
+            return None
         guess, label = (x.index_select(0, pairs) for x in (scores.guesses, data.all_pairs.label))
         # "micro" weighs pairs equally, as the study does; the default weighs classes equally.
         share = multiclass_accuracy(guess, label, order, "micro", validate_args=False)
         return round(share.item() * len(pairs)) / len(pairs)  # without float32's rounding
 
-    leak_free = data.split.leak_free
     return Evaluation(
         epoch=epoch,
         train_loss=scores.train_loss,
-        train_acc=accuracy(data.split.train),
         test_loss=scores.test_loss,
-        test_acc=accuracy(data.split.test),
-        leak_free_acc=accuracy(leak_free) if len(leak_free) else None,
+        **{name: accuracy(pairs) for name, pairs in data.accuracy_sets.items()},
         weight_norm=math.sqrt(sum(map(_squares, weights))),
     )
 

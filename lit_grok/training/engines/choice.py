@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from lit_grok.config import NONE, RunConfig
+from lit_grok.config import LEAST_EPS, NONE, RunConfig
 
-EngineName = Literal["kernel", "autograd", "pack"]
+EngineName = Literal["kernel", "autograd", "pack", "fused"]
 
-LEAST_EPS = 1e-12  # a pack flushes denormals, and only `eps` then stands in for a tiny moment
 _KERNELS = {"transformer": ("relu",), "mlp": ("relu", "square"), "mlp2": ("relu", "square")}
 
 

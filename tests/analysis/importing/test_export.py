@@ -92,7 +92,10 @@ def test_a_trained_runs_chosen_epoch_is_exported(tiny_sweep, file, out):
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [({"altered": True}, "is not the one that trained"), ({"named": "nets.py:Net"}, "a user's")],
+    [
+        ({"altered": True}, "altered|is not the one that trained"),
+        ({"named": "nets.py:Net"}, "a user's"),
+    ],
 )
 def test_weights_that_do_not_tell_the_function_are_refused(kind, message, tmp_path, file, out):
     stored_run(tmp_path / "run", **kind)

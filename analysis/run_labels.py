@@ -7,7 +7,7 @@ from lit_grok.runs.folder import RunFolder
 
 
 def run_labels(run: RunFolder) -> dict[str, Any]:
-    """They have the names of results.csv's columns."""
+    """The labels of one run, under the names of results.csv's columns."""
     manifest = run.manifest()
     config = manifest.config
     return {

@@ -14,7 +14,7 @@ _SHOWN = ("mean_real_dim", "faithful_real_dim", "quaternionic_share", "exponent"
 
 
 def show_twins(subject: str, as_json: bool) -> None:
-    """`subject` is an order, or the name or path of a group."""
+    """Print the twins of `subject`, which is an order, or the name or path of a group."""
     if re.fullmatch(r"\s*-?[0-9]{1,99}\s*", subject):
         order = int(subject)
         numbers, count = catalogue.twin_families(order), catalogue.count_groups(order)
@@ -54,7 +54,7 @@ def _line(facts: dict[str, Any]) -> str:
 
 
 def _usual_names(order: int) -> dict[int, str]:
-    """By number in the catalogue. Of two names for one group, the later here is kept."""
+    """The usual names of groups, by catalogue number. Of two names, the later here is kept."""
     names = {}
     for name in (f"Dih({order})", f"Dic({order})", f"Q{order}", f"QD{order}", "Heis3", "Heis5"):
         with suppress(InputError):  # the family has no group of this order

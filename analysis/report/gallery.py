@@ -146,7 +146,7 @@ def _run_figure_name(run: ReportedRun) -> str:
     """A name of letters, digits, `_` and `-`, with a hash that keeps two runs apart."""
     readable = _plain(run.folder.name)
     identity = hashlib.sha256(ascii(run.id).encode()).hexdigest()
-    mark = (identity if run.imported else run.identity)[:8]
+    mark = (identity if run.imported else run.manifest.config_hash)[:8]
     mark = re.sub(r"[^0-9a-f]", "0", mark)
     return f"run-{readable.removesuffix('_' + mark)}-{mark}"
 

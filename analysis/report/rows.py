@@ -54,7 +54,7 @@ class RunRow:
         return cls(
             id=run.id,
             group=run.label,
-            setting=None if run.imported else setting_id(run.setting),
+            setting=None if run.imported else setting_id(manifest.config.setting()),
             seed=None if run.imported else run.seed,
             arm=manifest.arm,
             config_hash=manifest.config_hash,

@@ -1,12 +1,10 @@
 """The runs of some sweeps, each once, and what their manifests say of them."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from analysis.stats.survival import Observation
 from lit_grok.command import describe
@@ -14,7 +12,7 @@ from lit_grok.errors import DamagedFile
 from lit_grok.events import COMPARISON_POINTS
 from lit_grok.groups import Group
 from lit_grok.runs.folder import RunFolder, find_runs
-from lit_grok.runs.manifest import Manifest, keys
+from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import snapshots
 
 NEAR_THRESHOLD = 0.9
@@ -39,18 +37,6 @@ class ReportedRun:
     @property
     def imported(self) -> bool:
         return self.manifest.imported_from is not None
-
-    @property
-    def setting(self) -> dict[str, Any]:
-        """Everything that changes training, but the group and the seed."""
-        changers = "+".join(sorted(keys(self.manifest.changed_by)))
-        return self.manifest.config.setting() | ({"changed_by": changers} if changers else {})
-
-    @property
-    def identity(self) -> str:
-        """A run that a callback changed is no copy of the plain one."""
-        parts = [self.manifest.config_hash, *sorted(keys(self.manifest.changed_by))]
-        return hashlib.sha256(" ".join(parts).encode()).hexdigest() if parts[1:] else parts[0]
 
     @property
     def outcome(self) -> str:
@@ -136,7 +122,7 @@ def read_sweeps(sweeps: Sequence[Path]) -> tuple[list[ReportedRun], list[str], l
         except (DamagedFile, OSError) as error:
             problems.append(message(folder, error))
             continue
-        identity = run.id if run.imported else run.identity
+        identity = run.id if run.imported else run.manifest.config_hash
         if identity in kept:
             run, shorter = sorted([kept[identity], run], key=_progress, reverse=True)
             repeats.append(shorter.id)

@@ -50,7 +50,7 @@ def settings_of(runs: Sequence[ReportedRun]) -> list[Setting]:
     Seed 0 with `split_seed` 0 is the very same run as seed 0 with none, and is stored once. So it
     belongs to both settings, if both have its group.
     """
-    trained = [(run, run.setting) for run in runs if not run.imported]
+    trained = [(run, run.manifest.config.setting()) for run in runs if not run.imported]
     settings: dict[str, Setting] = {}
     groups = set()
     for run, config in trained:
@@ -76,6 +76,6 @@ def _add_titles(settings: Sequence[Setting]) -> None:
         differing = [
             f"{key} {'none' if value is None else value}"
             for key, value in setting.config.items()
-            if key == "changed_by" or (key != "model" and len(values[key]) > 1)
+            if key != "model" and len(values[key]) > 1
         ]
         setting.title = ", ".join([str(setting.config["model"]), *differing])

@@ -47,16 +47,18 @@ def summary(found: Findings) -> list[str]:
     return [*lines, *_on_verdicts(shown, imported, found.compared_at)]
 
 
-def p_value(test: Estimate) -> str:
-    """The p-value as it is shown, corrected for the number of tests in its family."""
+def p_value(test: Estimate, with_count: bool = False) -> str:
+    """The corrected p-value as text, with the raw one where only that is below ALPHA."""
     if test.p is None or (p := test.p_corrected) is None:
         return ""
     text = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
-    return f"{text} among {test.tests} tests, {test.p:.2g} alone" if test.p < ALPHA <= p else text
+    if test.p < ALPHA <= p:
+        return f"{text} among {test.tests} tests, {test.p:.2g} alone"
+    return f"{text} among {test.tests} tests" if with_count and test.tests != 1 else text
 
 
 def _chance(test: Estimate) -> str:
-    return f"{'is unlikely to' if test.is_clear else 'could'} be chance ({p_value(test)})"
+    return f"{'is unlikely to' if test.is_clear else 'could'} be chance ({p_value(test, True)})"
 
 
 def _outcomes(runs: Sequence[RunRow]) -> str:
@@ -148,7 +150,7 @@ def _measures(pair: Comparison, found: Findings) -> Iterator[str]:
             yield (
                 f"They differ in “{found.titles[name]}”: {row.first.value:.3g} for {pair.first} "
                 f"and {row.second.value:.3g} for {pair.second}, over {row.difference.n} seeds "
-                f"({p_value(row.difference)})."
+                f"({p_value(row.difference, True)})."
             )
 
 

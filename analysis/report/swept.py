@@ -46,9 +46,9 @@ def swept(settings: Sequence[Setting], sample: FairSample) -> list[Swept]:
     Few groups each have their own slices. Many are pooled: those that every point has, since
     groups differ in difficulty. A point whose runs were chosen by their outcomes is left out.
     """
-    blank = RunConfig.defaults() | {"changed_by": "none"}
-    configs = [blank | setting.config for setting in settings]
-    varying = [key for key in blank if len({config[key] for config in configs}) > 1]
+    defaults = RunConfig.defaults()
+    configs = [defaults | setting.config for setting in settings]
+    varying = [key for key in defaults if len({config[key] for config in configs}) > 1]
     is_pooled = len({run.label for setting in settings for run in setting.runs}) >= MANY_GROUPS
     found = []
     for keys in (*combinations(varying, 1), *combinations(varying, 2)):

@@ -8,7 +8,7 @@ from analysis.stats.estimate import Estimate
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Rejecting those below α gives any false rejection a chance below α, however they depend."""
+    """Holm's corrected p-values, under which any false rejection at α has a chance below α."""
     order = np.argsort(p_values, kind="stable")
     scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
     return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()

@@ -67,5 +67,5 @@ def add_scale(axes: Axes, mesh: QuadMesh) -> None:
 
 
 def figure_height(blocks: Sequence[Block]) -> float:
-    """In inches, with room for each label."""
+    """The heat map's height in inches, with room for each label."""
     return max(3.0, 1.2 + 0.11 * min(len(blocks), MOST_LABELS))

@@ -117,7 +117,7 @@ def test_p_values_are_corrected_over_the_pairs_and_the_summary_follows_them(
     assert found["summary"][0] == "24 of 24 runs grokked."
     assert found["summary"][1].endswith(
         "about as long to grok as D4, which has the same character table. "
-        "Over 6 seeds, that could be chance (p = 1)."
+        "Over 6 seeds, that could be chance (p = 1 among 6 tests)."
     )
 
 

@@ -63,7 +63,7 @@ def group_findings(
         mean_grok_epoch_of_grokked=mean([run.epoch for run in seen if run.grokked], POSITIVE),
         kaplan_meier=kaplan_meier(seen),
         measured_at=mean([r.multiple for r in grokked if r.multiple], POSITIVE),
-        verdict=pool_verdicts(grokked),
+        verdict=pool_verdicts(grokked, len(runs) - len(grokked)),
         measures=pool(measure for record in grokked for measure in record.measures),
         tables=pool_tables([table for record in grokked for table in record.breakdowns]),
         formation=formation(rises) if rises else None,

@@ -186,7 +186,7 @@ def _verdicts(setting: SettingFindings, compared_at: float) -> Iterator[str]:
         for group, verdict in judged:
             text, multiple = verdict.sentences(group.group), group.measured_at.value
             if verdict.answer and multiple and not is_alike([multiple, compared_at]):
-                text += f" It could be measured only at {multiple:.3g} times its grok epoch."
+                text += f" It was measured at {multiple:.3g} times its grok epoch."
             yield text
     elif counts := Counter(verdict.answer for _, verdict in judged if verdict.answer):
         words = ANSWERS | {"mixed": "different things at different seeds"}

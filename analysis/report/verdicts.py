@@ -42,6 +42,7 @@ class GroupVerdict:
 
     answer: str | None
     answers: dict[str, int]
+    not_grokked: int
     still_changing: int
     irrep_accuracy: Estimate
     coset_share: Estimate
@@ -56,7 +57,7 @@ class GroupVerdict:
 
     @property
     def words(self) -> str:
-        return _words(self.answers)
+        return _words(self.answers, " that grokked" if self.not_grokked else "")
 
     def sentences(self, group: str) -> str:
         if self.answer is None:
@@ -72,7 +73,7 @@ class GroupVerdict:
         return text
 
 
-def pool_verdicts(records: Sequence[Record]) -> GroupVerdict | None:
+def pool_verdicts(records: Sequence[Record], not_grokked: int) -> GroupVerdict | None:
     """The verdict over a group's grokked runs, or None if it was not asked of any."""
     found = [record.verdict for record in records if record.verdict]
     reasons = [one.undefined.get("answer", "") for one in found] + [r.no_verdict for r in records]
@@ -90,6 +91,7 @@ def pool_verdicts(records: Sequence[Record]) -> GroupVerdict | None:
     return GroupVerdict(
         answer=majority if answered else None,
         answers=answers,
+        not_grokked=not_grokked,
         still_changing=sum(bool(one.still_changing) for one in answered),
         irrep_accuracy=pooled("irrep_accuracy"),
         coset_share=pooled("coset_share"),
@@ -115,11 +117,9 @@ def _tally(answers: Iterable[str | None]) -> dict[str, int]:
     return dict(Counter(filter(None, answers)).most_common())
 
 
-def _words(answers: Mapping[str, int]) -> str:
+def _words(answers: Mapping[str, int], which: str = "") -> str:
     """What some seeds multiply with, as in "irreps and not cosets at 2 of 3 seeds; both … at 1"."""
     (first, count), *rest = answers.items()
-    if not rest:
-        seeds = {1: "its one seed", 2: "both seeds"}.get(count, f"all {count} seeds")
-        return f"{ANSWERS[first]} at {seeds}"
+    seeds = f"{count} of {total} seeds" if (total := sum(answers.values())) > 1 else "one seed"
     others = (f"{ANSWERS[answer]} at {n}" for answer, n in rest)
-    return "; ".join([f"{ANSWERS[first]} at {count} of {sum(answers.values())} seeds", *others])
+    return "; ".join([f"{ANSWERS[first]} at {seeds}{which}", *others])

@@ -52,7 +52,7 @@ def invariants(groups: Sequence[GroupFindings], correlations: Sequence[Correlati
         _scatter(axes, ranked(groups), row.invariant, top)
         found = row.spearman
         if found.value is not None:
-            title = f"rank correlation {found.value:.2f} [{found.low:.2f}, {found.high:.2f}]"
+            title = f"rank correlation {found.value:z.2f} [{found.low:z.2f}, {found.high:z.2f}]"
             axes.set_title(title.replace("-", "−"))
     for axes in grid.ravel()[len(correlations) :]:
         axes.set_visible(False)

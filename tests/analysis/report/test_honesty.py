@@ -9,7 +9,7 @@ import pytest
 
 from analysis.report.findings import Scope, findings
 from analysis.report.page import render_page
-from analysis.report.record import Point, Record
+from analysis.report.record import CosetShare, Point, Record
 from analysis.report.runs import comparison_point, read_sweeps
 from analysis.report.summary import summary
 from analysis.stats.correlation import spearman
@@ -105,7 +105,7 @@ def test_two_groups_at_two_settings_and_two_seeds(made_up, found_in, tmp_path):
         "At mlp, lr 0.01: A5 took about as long to grok as SL(2,3). That is over 2 seeds, and a "
         "test needs 5. SL(2,3) multiplies with irreps and not cosets at 1 of 2 seeds; both irreps "
         "and cosets at 1. Its coset share is 60%, and steady. A5 multiplies with irreps and not "
-        "cosets at both seeds. Its coset share is 20%, and still changing."
+        "cosets at 2 of 2 seeds. Its coset share is 20%, and still changing."
     )
     assert found["summary"][3].startswith("At mlp, lr 0.02: ")
     assert re.findall(r"share is (\d+)%", found["summary"][3]) == ["90", "30"]
@@ -117,6 +117,26 @@ def test_two_groups_at_two_settings_and_two_seeds(made_up, found_in, tmp_path):
     assert found["page"].count("needs 5 seeds") == 1
     assert "For A5, “probe” is undefined: it has no normal subgroup." in found["page"]
     assert found["page"].index('id="verdict"') < found["page"].index('id="outcomes"')
+
+
+def test_a_verdict_says_which_runs_it_covers_and_how_they_ended(made_up, found_in, tmp_path):
+    for seed, grok in enumerate((50, 50, None)):
+        made_up(tmp_path, "S3", seed, grok=grok)
+        made_up(tmp_path, "C7", seed, grok=grok)
+
+    def measure(run):
+        if run.label == "C7":
+            return Record(verdict=Verdict.lacking("it is abelian", chance=0.05, pairs=9))
+        course = [CosetShare(100, 2, 0.3, "irreps"), CosetShare(200, 4, 0.9, "both")]
+        verdict = judged("irreps", 0.3, changing=run.seed == 0)
+        return Record(point=Point("", 100, 1, 2), verdict=verdict, verdict_over_time=course)
+
+    assert found_in(tmp_path, measure=measure)["summary"][2:4] == [
+        "S3 multiplies with irreps and not cosets at 2 of 2 seeds that grokked. Its coset share is "
+        "30%, and still changing at 1 seed. By the end of training it is 90%, and the answer is "
+        "both irreps and cosets at 2 of 2 seeds. It was measured at 2 times its grok epoch.",
+        "C7 has no verdict, since it is abelian.",
+    ]
 
 
 @pytest.mark.parametrize(

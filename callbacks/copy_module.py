@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from lit_grok.experiment import Experiment
@@ -15,7 +16,7 @@ class CopyModule(GrokModule):
     """Stands for a run at the snapshot that it was last shown. It never takes a step."""
 
     def __init__(self, experiment: Experiment, split: Split | None = None) -> None:
-        super().__init__(experiment, split=split)
+        super().__init__(replace(experiment, initial={}), split=split)
         self.modifiers = []
         self._own_hooks = {key for table in self._hook_tables() for key in table}
 

@@ -1,13 +1,14 @@
 """The settings of one run. Each key is marked once, and every list of keys follows from that."""
 
 import hashlib
+import inspect
 import json
 import math
 import re
 from collections.abc import Mapping
 from enum import Enum, auto
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -25,6 +26,7 @@ from lit_grok.naming.kinds import LOSS, MODEL, MODIFIER, OPTIMIZER, SCHEDULE, Ki
 from lit_grok.naming.registry import spec_of
 from lit_grok.naming.spec import Spec, parse_spec, split_outside_brackets
 from lit_grok.tasks.formulas import PRODUCT
+from lit_grok.tasks.split_rule import RANDOM
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
@@ -65,7 +67,7 @@ class RunConfig(BaseModel):
     d_model: Annotated[int, SHAPE] = Field(default=64, ge=1, le=MAX_WIDTH)
     d_mlp: Annotated[int, SHAPE] = Field(default=256, ge=1, le=MAX_WIDTH)
     n_heads: Annotated[int, SHAPE] = Field(default=4, ge=1, le=MAX_WIDTH)
-    train_frac: Annotated[float, SHAPE] = Field(default=0.4, gt=0, lt=1)
+    train_frac: Annotated[float, SHAPE] = Field(default=0.4, gt=0, le=1)
     lr: float = Field(default=1e-3, gt=0)
     beta1: float = Field(default=0.9, ge=0, lt=1)
     beta2: float = Field(default=0.98, ge=0, lt=1)
@@ -87,6 +89,10 @@ class RunConfig(BaseModel):
     modifiers: Annotated[str, MODIFIER] = NONE
     split_seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     snapshots: Annotated[Literal["dense", "events"], BUDGET] = "dense"
+    split: str = Field(default=RANDOM, min_length=1)
+    label_noise: float = Field(default=0.0, ge=0, le=1)
+    init_from: str | None = Field(default=None, min_length=1)
+    no_decay: Annotated[str | None, SHAPE] = None
 
     @model_validator(mode="after")
     def _default_decay(self) -> Self:
@@ -108,6 +114,10 @@ class RunConfig(BaseModel):
             raise ValueError("should not be true or false")
         if kind := cls.kinds().get(key):
             return _named(kind, value)
+        if key == "no_decay":
+            value = _joined_patterns(value)
+        if key == "split" and callable(value):
+            value = _named_split(value)
         if not isinstance(value, str):
             return str(value) if hasattr(value, "__fspath__") else value
         word = value.strip().lower()
@@ -169,16 +179,20 @@ class RunConfig(BaseModel):
     def specs(self, key: str) -> list[Spec]:
         """The specs that a key of `kinds` names. Only `modifiers` has none, or several."""
         text = getattr(self, key)
-        if self.kinds()[key] is not MODIFIER:
-            return [parse_spec(text)]
-        return [] if text == NONE else [*map(parse_spec, split_outside_brackets(text, "+"))]
+        return _modifiers(text) if self.kinds()[key] is MODIFIER else [parse_spec(text)]
 
     def spec(self, key: str) -> Spec:
         return parse_spec(getattr(self, key))
 
     @property
     def has_user_code(self) -> bool:
+        """Whether a user's class takes part in the steps. One that gives the split does not."""
         return any(":" in getattr(self, key) for key in self.kinds())
+
+    @property
+    def undecayed(self) -> list[str]:
+        """The names or patterns of the weights that get no decay."""
+        return self.no_decay.split("+") if self.no_decay else []
 
     def setting(self) -> dict[str, Any]:
         """What the runs of one experiment share: all but the group, the seed and the budget."""
@@ -222,28 +236,58 @@ class RunConfig(BaseModel):
     @property
     def budget(self) -> int:
         """The last epoch that the run may reach."""
-        return self._round_up(Fraction(self.epochs))
+        return -(-self.epochs // self.eval_every) * self.eval_every
 
     def settle_epoch(self, grok_epoch: int | None) -> int | None:
         """The first epoch at which a run that has grokked may stop before its budget."""
         if grok_epoch is None or self.settle is None:
             return None
-        start = max([grok_epoch, *(step + 1 for step in self.interventions())])
-        # Exact, because 100 * 1.1 is just above 110 in floating point.
-        return self._round_up(start * (1 + Fraction(str(self.settle))))
+        return _settle_epoch(grok_epoch, self.settle, self.eval_every, self.modifiers)
 
     def interventions(self) -> list[int]:
         """The steps at which built-in modifiers begin to act. A run settles only after them."""
-        built_in = (spec for spec in self.specs("modifiers") if not spec.source)
-        return [int(spec.kwargs["at"]) for spec in built_in if "at" in spec.kwargs]
+        return _interventions(self.modifiers)
 
     def target(self, epoch: int, grok_epoch: int | None) -> int:
         """Where a run that is at `epoch` is expected to stop."""
         settle = self.settle_epoch(grok_epoch)
         return min(self.budget, settle) if settle and settle > epoch else self.budget
 
-    def _round_up(self, epoch: Fraction) -> int:
-        return math.ceil(epoch / self.eval_every) * self.eval_every
+
+def _modifiers(text: str) -> list[Spec]:
+    return [] if text == NONE else [*map(parse_spec, split_outside_brackets(text, "+"))]
+
+
+def _interventions(modifiers: str) -> list[int]:
+    built_in = (spec for spec in _modifiers(modifiers) if not spec.source)
+    return [int(spec.kwargs["at"]) for spec in built_in if "at" in spec.kwargs]
+
+
+@lru_cache(maxsize=2**14)  # it is asked at each evaluation of each run of a pack
+def _settle_epoch(grok_epoch: int, settle: float, eval_every: int, modifiers: str) -> int:
+    start = max([grok_epoch, *(step + 1 for step in _interventions(modifiers))])
+    # Exact, because 100 * 1.1 is just above 110 in floating point.
+    return math.ceil(start * (1 + Fraction(str(settle))) / eval_every) * eval_every
+
+
+def _joined_patterns(value: Any) -> Any:
+    """Names or patterns, from a list or from text, sorted and joined by +."""
+    if isinstance(value, str):
+        listed = re.fullmatch(r"\s*\[(.*)\]\s*", value)
+        value = re.findall(r"""[^\s,+'"]+""", listed[1] if listed else value)
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return "+".join(sorted(set(value))) or None
+    return value
+
+
+def _named_split(given: Any) -> str:
+    """The text of a script's class of splits, or of an instance of one."""
+    if inspect.isroutine(given):
+        raise ValueError("should be a class with __call__, and not a function")
+    try:
+        return str(spec_of(given))
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 def _named(kind: Kind, value: Any) -> Any:

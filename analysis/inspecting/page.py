@@ -14,6 +14,7 @@ from analysis.inspecting.inspection import Inspection, origin
 from lit_grok.errors import Undefined
 from lit_grok.instruments.ablation import measure_score
 from lit_grok.instruments.view import Table
+from lit_grok.wording import counted
 
 WIDTH = 100  # of a paragraph
 MARGIN = 18  # of the summary, in which the parts are named
@@ -73,9 +74,19 @@ def _scores(inspection: Inspection) -> str:
     if whole is None:
         return f"{its} accuracy is undefined, since {scores['all'].undefined['accuracy']}."
     on_test = "" if test is None else f"{test:.3f} on test pairs and "
-    return (
-        f"{its} accuracy is {on_test}{whole:.3f} on all pairs; chance is {1 / s.group.order:.3f}."
-    )
+    pairs = "pairs" if s.task.defined.all() else "pairs that have a label"
+    text = f"{its} accuracy is {on_test}{whole:.3f} on all {pairs}; chance is {s.task.chance:.3f}."
+    if s.split is None:
+        return text
+    if not len(s.split.test):
+        text += " It has no test pairs, so what follows is measured on all of these."
+    if held_out := scores.get("held_out"):
+        count = counted(len(s.split.held_out), "held-out pair")
+        text += f" On the {count} it is {held_out.accuracy:.3f}."
+    if noisy := scores.get("noisy"):
+        count = counted(len(s.split.noisy), "training pair")
+        text += f" Of the {count} with a wrong label, it gives that label at {noisy.accuracy:.0%}."
+    return text
 
 
 def _source(inspection: Inspection) -> str:

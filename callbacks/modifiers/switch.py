@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, validate_call
 
 from lit_grok.errors import InputError, unknown
 from lit_grok.training.module import GrokModule
+from lit_grok.training.optimizers import NO_DECAY
 from lit_grok.training.schedules import Scaled, overwritten_keys
 
 __all__ = ["Switch"]
@@ -47,6 +48,8 @@ class Switch(Callback):
         betas, lr = [settings.pop(beta, None) for beta in _BETAS], settings.pop("lr", None)
         for group in groups:
             group.update(settings)
+            if group.get(NO_DECAY):
+                group["weight_decay"] = 0.0
             if "betas" in group:
                 both = zip(group["betas"], betas, strict=True)
                 group["betas"] = tuple(old if new is None else new for old, new in both)

@@ -10,18 +10,29 @@ from lit_grok.errors import Undefined
 from lit_grok.groups import Block, Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.forward import Pairs, Score, Scorer, all_pairs, held_out, on_cpu, score
+from lit_grok.instruments.forward import (
+    Pairs,
+    Score,
+    Scorer,
+    has_test_pairs,
+    labelled_pairs,
+    on_cpu,
+    score,
+    scored_pairs,
+)
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Track, silently
 from lit_grok.models import Network
 from lit_grok.tasks.split import Split
+from lit_grok.tasks.task import Task
 
 LEAST_PAIRS = 2**15
 MOST_PASSED = 2**24  # pairs, over all of a group's blocks
-GENERALISES = 0.5  # of held-out accuracy
+GENERALISES = 0.5  # of test accuracy
 
 NO_BLOCK = "no block is in this set"
 NO_SPLIT = "the model's split into training and test pairs is unknown"
+NO_TEST = "the run has no test pair"
 
 
 def without_blocks(group: Group, weights: Network, blocks: Sequence[Block]) -> Network:
@@ -55,9 +66,9 @@ def score_with_only(scorer: Scorer, blocks: Sequence[Block]) -> Score:
     return score_without(scorer, [b for b in scorer.group.blocks if b.name not in names])
 
 
-def pairs_to_ablate(group: Group, split: Split | None) -> Pairs:
-    """The held-out pairs, or a fixed sample where a pass for each block would take many minutes."""
-    pairs, most = held_out(group, split), max(LEAST_PAIRS, MOST_PASSED // len(group.blocks))
+def pairs_to_ablate(task: Task, split: Split | None) -> Pairs:
+    """The scored pairs, or a fixed sample where a pass for each block would take many minutes."""
+    pairs, most = scored_pairs(task, split), max(LEAST_PAIRS, MOST_PASSED // len(task.group.blocks))
     if len(pairs) <= most:
         return pairs
     return pairs[np.sort(np.random.default_rng(0).choice(len(pairs), most, replace=False))]
@@ -74,34 +85,47 @@ def ablated_scores(scorer: Scorer, track: Track = silently) -> list[Score]:
 def restricted(
     group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]
 ) -> Score:
-    """The score on the held-out pairs with only `blocks` left in the embedding."""
-    return score_with_only(Scorer(group, weights, held_out(group, split)), blocks)
+    """The score on the test pairs with only `blocks` left in the embedding."""
+    return score_with_only(Scorer(group, weights, scored_pairs(weights.task, split)), blocks)
 
 
 def excluded(group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]) -> Score:
-    """The score on the training pairs without `blocks`: what memory alone can do."""
+    """The score on the training pairs and their labels without `blocks`: what memory can do."""
     if split is None:
         return Score.lacking(NO_SPLIT)
     if not blocks:
         return Score.lacking(NO_BLOCK)
-    return score_without(Scorer(group, weights, split.train), blocks)
+    return score_without(Scorer(group, weights, split.train, split.labels(weights.task)), blocks)
 
 
 @instrument(name="score")
 def measure_score(c: Context) -> dict[str, Score]:
-    """The intact model's accuracy and cross-entropy, on all pairs and on the test pairs."""
-    test = Score.lacking(NO_SPLIT) if c.split is None else score(c.group, c.weights, c.split.test)
-    return {"all": score(c.group, c.weights, all_pairs(c.group)), "test": test}
+    """The intact model's accuracy and cross-entropy, on all pairs, and on the test pairs.
+
+    Also on any pairs that are held out, or have wrong labels. Only the last go by those labels.
+    """
+    task, split = c.weights.task, c.split
+    found = {"all": score(c.group, c.weights, labelled_pairs(task))}
+    if split is None or not has_test_pairs(split):
+        found["test"] = Score.lacking(NO_TEST if split else NO_SPLIT)
+    else:
+        found["test"] = score(c.group, c.weights, split.test)
+    for name in ("held_out", "noisy") if split else ():
+        if split and len(pairs := getattr(split, name)):
+            found[name] = score(c.group, c.weights, pairs, split.labels(task))
+    return found
 
 
 def generalises(c: Context) -> bool:
-    """Whether the model does well enough on held-out pairs for its used blocks to mean much."""
-    return (measure_score(c)["all" if c.split is None else "test"].accuracy or 0.0) >= GENERALISES
+    """Whether the model does well enough on the scored pairs for its used blocks to mean much."""
+    return (
+        measure_score(c)["test" if has_test_pairs(c.split) else "all"].accuracy or 0.0
+    ) >= GENERALISES
 
 
 @instrument(name="restricted", needs=[needs.embedding], uses_final=True)
 def measure_restricted(c: Context) -> dict[str, Score]:
-    """The held-out score with only a set of blocks in the embedding."""
+    """The test score with only a set of blocks in the embedding."""
     return {k: restricted(c.group, c.weights, c.split, b) for k, b in c.sets_of_blocks().items()}
 
 

@@ -15,7 +15,7 @@ from lit_grok.instruments import needs
 from lit_grok.instruments.alignment import Alignment, alignments, main_blocks
 from lit_grok.instruments.chance import LEVEL
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.forward import Pairs, held_out, on_cpu, products, run
+from lit_grok.instruments.forward import Pairs, on_cpu, products, run, scored_pairs
 from lit_grok.instruments.neuron_inputs import NeuronInputs, pre_activations
 from lit_grok.instruments.pooling import SHARE, Measure, Pooled, Title
 from lit_grok.instruments.registry import instrument
@@ -122,7 +122,7 @@ def accounts(c: Context) -> Accounts:
 
 
 def _scored_pairs(c: Context) -> Pairs:
-    pairs = held_out(c.group, c.split)
+    pairs = scored_pairs(c.weights.task, c.split)
     if len(pairs) <= MOST_PAIRS:
         return pairs
     return pairs[np.sort(np.random.default_rng(0).choice(len(pairs), MOST_PAIRS, replace=False))]

@@ -14,7 +14,7 @@ from lit_grok.instruments.ablation import (
 from lit_grok.instruments.context import Context
 from lit_grok.instruments.energy import measure_energy
 from lit_grok.instruments.fit import Fit, block_fit
-from lit_grok.instruments.forward import Score, held_out
+from lit_grok.instruments.forward import Score, has_test_pairs, scored_pairs
 from lit_grok.instruments.pooling import POSITIVE, SHARE, Measure, Pooled, Title
 from lit_grok.instruments.rank import measure_rank
 from lit_grok.instruments.registry import instrument
@@ -84,8 +84,9 @@ class BlocksView(View[Blocks]):
         used = sorted((row for row in rows if row.used), key=_energy, reverse=True)
         if not (used and generalises(self.c)):
             top = max(rows, key=lambda row: _energy(row) - row.baseline)
+            fails = "generalise" if has_test_pairs(self.c.split) else "solve its task"
             yield (
-                "It does not generalise, so no blocks of irreps can be said to carry it. The one "
+                f"It does not {fails}, so no blocks of irreps can be said to carry it. The one "
                 f"that stands out most, {top.name}, is {_energy(top):.0%} of its embedding, "
                 f"against {top.baseline:.0%} of a random one."
             )
@@ -100,7 +101,7 @@ class BlocksView(View[Blocks]):
         )
 
     def details(self) -> Lines:
-        found, pairs = self.found, "all pairs" if self.c.split is None else "test pairs"
+        found, pairs = self.found, "test pairs" if has_test_pairs(self.c.split) else "all pairs"
         rows = sorted(found.blocks, key=lambda row: (not row.used, -_energy(row)))
         yield (
             "A block is an irrep, with its conjugate if it has one. Its energy is its share of the "
@@ -196,8 +197,8 @@ def blocks(c: Context) -> Blocks:
         rows.append((TwoSidedRow if "embed_right" in ranks else BlockRow)(**row))
 
     only, without = _by_set(measure_restricted(c)), _by_set(measure_excluded(c))
-    ablated = len(pairs_to_ablate(c.group, c.split))
-    is_sample = ablated < len(held_out(c.group, c.split))
+    ablated = len(pairs_to_ablate(c.weights.task, c.split))
+    is_sample = ablated < len(scored_pairs(c.weights.task, c.split))
     return Blocks(rows, *only, *without, ablated if is_sample else None)
 
 

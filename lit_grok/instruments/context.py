@@ -110,7 +110,7 @@ class Context:
 
     @property
     def labels(self) -> Table:
-        """The right answer at [a, b]."""
+        """The right answer at [a, b], or -1 where there is none. Noise does not change it."""
         own = self.weights.task.labels
         return self.group.table if own is None else own
 
@@ -153,6 +153,8 @@ class Context:
         """A hash of all that differs between two contexts of one run."""
         digest = hashlib.sha256(f"{weights_digest(self.weights)} {self.group.digest}".encode())
         digest.update(self.split.train.numpy().tobytes() if self.split else b"")
+        if self.split and len(self.split.noisy) + len(self.split.held_out):
+            digest.update(self.split.roles(self.group.order).numpy().tobytes())
         return digest.hexdigest()
 
     def result(self, instrument: Instrument[Found]) -> Found:

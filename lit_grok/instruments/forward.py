@@ -11,12 +11,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from lit_grok.errors import InputError
 from lit_grok.groups import Group
 from lit_grok.instruments.result import NOT_FINITE, Result
 from lit_grok.losses.cross_entropy import exact_cross_entropy
 from lit_grok.models import Activations, Network, Weights, as_network
-from lit_grok.tasks.formulas import Table
+from lit_grok.tasks.formulas import BLANK, Table
 from lit_grok.tasks.split import Split
+from lit_grok.tasks.task import Task
 
 if TYPE_CHECKING:
     from lit_grok.instruments.kernels.mlp import TabledMLP
@@ -64,9 +66,17 @@ def all_pairs(group: Group) -> Pairs:
     return torch.arange(group.order**2)
 
 
-def held_out(group: Group, split: Split | None) -> Pairs:
-    """The test pairs, or all pairs where the split is unknown."""
-    return all_pairs(group) if split is None else split.test
+def labelled_pairs(task: Task) -> Pairs:
+    return torch.from_numpy(np.flatnonzero(task.defined))
+
+
+def has_test_pairs(split: Split | None) -> bool:
+    return split is not None and len(split.test) > 0
+
+
+def scored_pairs(task: Task, split: Split | None) -> Pairs:
+    """The test pairs; or all that have a label, where there are none or the split is unknown."""
+    return split.test if split and has_test_pairs(split) else labelled_pairs(task)
 
 
 def products(group: Group, pairs: Pairs) -> Int[Tensor, "pair"]:
@@ -103,14 +113,22 @@ def logit_rows(group: Group, weights: Network) -> Iterator[Float[Tensor, "b c"]]
 
 
 class Scorer:
-    """One model on one set of pairs, to be scored under many embeddings."""
+    """One model on one set of pairs, to be scored under many embeddings.
 
-    def __init__(self, group: Group, weights: Network, pairs: Pairs) -> None:
+    `labels`, one for each of the n² pairs, take the place of the task's.
+    """
+
+    def __init__(
+        self, group: Group, weights: Network, pairs: Pairs, labels: Tensor | None = None
+    ) -> None:
         self.group, self.weights, self.pairs = group, on_cpu(weights), pairs.cpu()
-        self._labels = weights.task.labels
+        own = weights.task.labels if labels is None else labels.view(group.order, -1).numpy()
+        self._labels = group.table if own is None else own
         self._tabled = _tabled(self.weights)
         a, b = np.divmod(self.pairs.numpy(), group.order)
-        self._columns = a, b, (group.table if self._labels is None else self._labels)[a, b]
+        self._columns = a, b, self._labels[a, b]
+        if (self._columns[2] == BLANK).any():
+            raise InputError("a pair that has no label cannot be scored; use `labelled_pairs`")
 
     def __call__(self, embeddings: Weights) -> Score:
         """The score with these embeddings in place of the model's own."""
@@ -121,9 +139,9 @@ class Scorer:
         return _mean_score(*self._tabled.totals(*self._columns), len(self.pairs))
 
 
-def score(group: Group, weights: Network, pairs: Pairs) -> Score:
-    """The model's accuracy and loss on these pairs."""
-    return Scorer(group, weights, pairs)({})
+def score(group: Group, weights: Network, pairs: Pairs, labels: Tensor | None = None) -> Score:
+    """The model's accuracy and loss on these pairs, by the task's labels or by `labels`."""
+    return Scorer(group, weights, pairs, labels)({})
 
 
 def score_logits(

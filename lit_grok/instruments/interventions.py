@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_grok.groups import Group
 from lit_grok.instruments import needs
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.forward import held_out, on_cpu, score, score_logits
+from lit_grok.instruments.forward import on_cpu, score, score_logits, scored_pairs
 from lit_grok.instruments.pooling import SHARE, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Result, because
@@ -30,7 +30,7 @@ EDITS = {
 
 @dataclass(frozen=True)
 class Interventions(Result):
-    """Accuracy on the held-out pairs after each edit.
+    """Accuracy on the test pairs after each edit.
 
     The noise is normal, with 0.1 and 1 times the deviation of each neuron's own pre-activation.
     """
@@ -50,7 +50,7 @@ def interventions(
 ) -> Interventions:
     if reason := needs.one_layer(weights):
         return Interventions.lacking(reason)
-    w, pairs = on_cpu(weights), held_out(group, split)
+    w, pairs = on_cpu(weights), scored_pairs(weights.task, split)
     if w.tables is None:
         return Interventions.lacking("the interventions are defined for the MLPs only")
     if w.config.bias or w.activation != "relu":
@@ -94,5 +94,5 @@ def interventions(
     },
 )
 def measure_interventions(c: Context) -> Interventions:
-    """An MLP's held-out accuracy after each edit."""
+    """An MLP's test accuracy after each edit."""
     return interventions(c.group, c.weights, c.split)

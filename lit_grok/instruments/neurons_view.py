@@ -4,6 +4,7 @@ from collections import Counter
 from statistics import median
 from typing import TYPE_CHECKING
 
+from lit_grok.instruments.forward import has_test_pairs
 from lit_grok.instruments.interventions import EDITS, measure_interventions
 from lit_grok.instruments.pooling import POSITIVE, SHARE, Breakdown, Measure, Pooled, Row, Title
 from lit_grok.instruments.result import Json, Tags, as_json
@@ -64,7 +65,10 @@ class NeuronsView(View["Neurons"]):
         if (edits := measure_interventions(self.c)).intact is not None:
             yield "Coset circuits survive negating both embeddings, but not negating only one."
             yield Table(
-                ["intervention", f"accuracy on {'all' if self.c.split is None else 'test'} pairs"],
+                [
+                    "intervention",
+                    f"accuracy on {'test' if has_test_pairs(self.c.split) else 'all'} pairs",
+                ],
                 [[label, self.show(edits, key)] for key, label in EDITS.items()],
             )
 

@@ -22,7 +22,7 @@ SHORTFALL = 0.01  # of accuracy, that the used blocks alone may lose
 
 @dataclass(frozen=True)
 class Role(Result):
-    """`ablation_nats` is the rise in held-out loss when the block leaves the embedding."""
+    """`ablation_nats` is the rise in test loss when the block leaves the embedding."""
 
     name: str
     ablation_nats: float | None
@@ -57,7 +57,7 @@ def block_roles(
     """
     shares = energy(group, weights)
     sides = [side for side in (shares.embed, shares.embed_right) if side is not None]
-    scorer = Scorer(group, weights, pairs_to_ablate(group, split))
+    scorer = Scorer(group, weights, pairs_to_ablate(weights.task, split))
     intact, roles = scorer({}), []
     for i, ablated in enumerate(ablated_scores(scorer, track)):
         block = group.blocks[i]

@@ -68,7 +68,7 @@ class TiledStep:
         self.shapes = {name: weight.shape for name, weight in model.named_parameters()}
         self._product, self._team = Products(), Team()
         self._tiles: list[Any] = []
-        self._batch, self._train, self._test = (_Sorted(self.n) for _ in range(3))
+        self._batch, self._train, self._test, self._held_out = (_Sorted(self.n) for _ in range(4))
         if data.minibatch is None:
             self._batch = self._train
         self._evaluated: tuple[Pairs, dict[str, Array]] | None = None
@@ -90,17 +90,23 @@ class TiledStep:
         """In full-batch training the training pairs go backward too. The next step then finds its
         work done, unless a callback has changed the weights.
         """
-        train, test = self._train(self.data.true_train_pairs), self._test(self.data.test_pairs)
+        data = self.data
+        train = self._train(data.true_train_pairs)
+        test = self._test(data.test_pairs) if len(data.test_pairs.a) else None
+        held_out = self._held_out(data.held_out_pairs) if len(data.held_out_pairs.a) else None
+        others = [pairs for pairs in (test, held_out) if pairs]
         weights, serves_step = self._weights(), self._batch is self._train
         self._prepare(weights)
-        self._run(test, 0.0)
+        for pairs in others:
+            self._run(pairs, 0.0)
         self._run(train, serves_step / len(train.a))
         if serves_step:
             self._evaluated = train, {name: weight.copy() for name, weight in weights.items()}
         guesses = np.zeros((self.n, self.n), np.int64)
-        for pairs in (train, test):
+        for pairs in (train, *others):
             guesses[pairs.a, pairs.b] = pairs.guesses
-        return Scores(train.exact_loss, test.exact_loss, torch.from_numpy(guesses.ravel()))
+        test_loss = test.exact_loss if test else None
+        return Scores(train.exact_loss, test_loss, torch.from_numpy(guesses.ravel()))
 
     def _weights(self) -> dict[str, Array]:
         return {name: getattr(self.model, name).numpy(force=True) for name in self.shapes}

@@ -50,3 +50,6 @@ SCHEDULE = Kind(
     {"torch.optim.lr_scheduler.LRScheduler": 1, _CALLABLE: 0},
 )
 MODIFIER = Kind("modifier", "callbacks.modifiers", {"lightning.Callback": 0})
+# These two take no part in a step. What they give is worked out once, when a config is resolved.
+SPLIT = Kind("split", None, {_CALLABLE: 0})
+START = Kind("starting point", "lit_grok.training.starts", {_CALLABLE: 0})

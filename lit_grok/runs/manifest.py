@@ -18,7 +18,10 @@ from lit_grok.runs.provenance import Provenance, provenance
 
 FORMAT_VERSION = 3
 
-Status = Literal["grokked", "not_grokked", "diverged", "unfinished", "failed", "imported"]
+# A run that has no test pair can neither grok nor fail to, and ends as "trained".
+Status = Literal[
+    "grokked", "not_grokked", "trained", "diverged", "unfinished", "failed", "imported"
+]
 
 
 class Manifest(History, Provenance):
@@ -120,7 +123,9 @@ class Manifest(History, Provenance):
             return "unfinished"
         if self.epoch_of("grok") is not None:
             return "grokked"
-        return "not_grokked" if self.epoch_of("diverged") is None else "diverged"
+        if self.epoch_of("diverged") is not None:
+            return "diverged"
+        return "trained" if self.last and self.last.test_acc is None else "not_grokked"
 
 
 def keys(callbacks: Iterable[str]) -> set[str]:

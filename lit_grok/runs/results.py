@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import DamagedFile, InputError
+from lit_grok.events import OPTIONAL_COLUMNS
 from lit_grok.groups import Group
 from lit_grok.groups.invariants import Invariants, invariants
 from lit_grok.groups.names import named_table
@@ -21,7 +22,7 @@ from lit_grok.runs.manifest import Manifest
 COLUMNS = (
     *("run", "arm", *RunConfig.model_fields, "status", "fit_epoch", "onset_epoch", "grok_epoch"),
     *("last_epoch", "train_acc", "test_acc", "peak_test_acc", "leak_free_acc", "seconds"),
-    *("engine", "changed_by", "stopped_by", "diverged_epoch"),
+    *("engine", "changed_by", "stopped_by", "diverged_epoch", *OPTIONAL_COLUMNS),
     *("order", *(field.name for field in fields(Invariants))),
 )
 

@@ -24,6 +24,7 @@ from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import FORMAT_VERSION, format_of
 from lit_grok.runs.migrations import migrated_checkpoint
 from lit_grok.runs.witness import Witness
+from lit_grok.splitting import stored_rule
 from lit_grok.tasks.formulas import Table
 from lit_grok.tasks.split import Split
 from lit_grok.tasks.task import Task
@@ -46,7 +47,7 @@ class Snapshot:
     name: str = ""  # of the file that it was read from
     labels: Table | None = None
     altered: bool = False  # format 2's mark of a model whose code a callback had changed
-    own_split: Split | None = None  # one that no seed draws
+    own_split: Split | None = None  # any but the plain draw from `split_seed`
     witness: Witness | None = None  # of a run with users' code
     logged: Path | None = None  # the run's metrics.csv, where an earlier format has no witness
 
@@ -64,8 +65,15 @@ class Snapshot:
         return Task(self.group, self.labels)
 
     @property
+    def experiment(self) -> Experiment:
+        """Its run, with no file looked up. It has no initial weights, since it has these."""
+        roles = self.own_split.roles(self.group.order).numpy() if self.own_split else None
+        rule = stored_rule(self.config.split, roles)
+        return Experiment(self.config, self.task, split_rule=rule, initial={})
+
+    @property
     def identity(self) -> str:
-        return Experiment(self.config, self.task).identity
+        return self.experiment.identity
 
     @cached_property
     def split(self) -> Split | None:

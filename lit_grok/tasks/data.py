@@ -30,8 +30,8 @@ class Scores(NamedTuple):
     """What an engine makes of the pairs in an evaluation."""
 
     train_loss: float
-    test_loss: float
-    guesses: Int[Tensor, "pair"]  # at all n² pairs
+    test_loss: float | None
+    guesses: Int[Tensor, "pair"]  # for all n² pairs, and right at least at those of the split
 
 
 class OneBatch:
@@ -57,11 +57,13 @@ class GroupData(LightningDataModule):
         self.task, self.split, self.seed, self.step = task, split, seed, 0
         n = task.group.order
         pairs = torch.arange(n * n)
-        self.all_pairs = Batch(pairs // n, pairs % n, torch.tensor(task.table).flatten())
-        self.train_pairs = self.all_pairs.take(split.train if split else pairs)
-        self.test_pairs = self.all_pairs.take(split.test if split else pairs)
+        known = split or Split(pairs, pairs, pairs)
+        self.all_pairs = Batch(pairs // n, pairs % n, known.labels(task))
+        self.train_pairs = self.all_pairs.take(known.train)
+        self.test_pairs = self.all_pairs.take(known.test)
+        self.held_out_pairs = self.all_pairs.take(known.held_out)
         # An evaluation takes these, since a modifier may change the batch that it is given.
-        self.true_train_pairs = self.all_pairs.take(split.train if split else pairs)
+        self.true_train_pairs = self.all_pairs.take(known.train)
         is_smaller = batch_size is not None and batch_size < len(self.train_pairs.a)
         self.minibatch = batch_size if is_smaller else None
         self._shuffled: dict[int, Tensor] = {}
@@ -70,8 +72,10 @@ class GroupData(LightningDataModule):
     def accuracy_sets(self) -> dict[str, Int[Tensor, "pair"]]:
         """The pairs behind each accuracy in metrics.csv, which is empty where there are none."""
         assert self.split is not None
-        train, test, leak_free = self.split.train, self.split.test, self.split.leak_free
-        return {"train_acc": train, "test_acc": test, "leak_free_acc": leak_free}
+        s = self.split
+        sets = {"train_acc": s.train, "test_acc": s.test, "leak_free_acc": s.leak_free}
+        optional = {"held_out_acc": s.held_out, "noisy_acc": s.noisy}
+        return sets | {name: pairs for name, pairs in optional.items() if len(pairs)}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"trainer": None}  # a copy of a module does not copy its Trainer

@@ -11,6 +11,7 @@ from lit_grok.errors import InputError
 from lit_grok.groups import Group
 
 PRODUCT = "a*b"
+BLANK = -1  # in a table of labels, at a pair that has none
 MAX_LENGTH = 300
 _FORMULA = re.compile(r"(poly)?[ab\d*^()/+\-]+")
 _SIGNS = str.maketrans("·×−", "**-", " \t")
@@ -60,13 +61,24 @@ def _word(node: ast.expr, group: Group) -> Table:
 
 
 def _polynomial(tree: ast.expr, group: Group) -> Table:
-    """The residue k is the k-th power of the first generator. In Cn that is the element k."""
+    """The residue k is the k-th power of the first generator. In Cn that is the element k.
+
+    A pair at which anything is divided by 0 is blank.
+    """
     n = group.order
     generators = np.flatnonzero(group.element_orders == n)
     if not len(generators):
         raise InputError(f"a polynomial needs a cyclic group, and {group.name} is not one")
     element_of = group.powers(int(generators[0]))
-    residues = np.argsort(element_of)
+    residues, blank = np.argsort(element_of), np.zeros((n, n), dtype=bool)
+
+    def power(x: Table, exponent: int) -> Table:
+        if exponent < 0:
+            if any(n % k == 0 for k in range(2, n)):
+                raise InputError(f"it divides, which needs a prime order, and {n} is not a prime")
+            np.logical_or(blank, x == 0, out=blank)
+            exponent %= max(1, n - 1)  # Fermat's little theorem
+        return _power(x, exponent, np.array([[1 % n]]), lambda x, y: x * y % n)
 
     def value(node: ast.expr) -> Table:
         match node:
@@ -82,12 +94,14 @@ def _polynomial(tree: ast.expr, group: Group) -> Table:
                 return (value(left) - value(right)) % n
             case ast.BinOp(left, ast.Mult(), right):
                 return value(left) * value(right) % n
-            case ast.BinOp(left, ast.Pow(), right) if _exponent(right) >= 0:
-                one = np.array([[1 % n]])
-                return _power(value(left), _exponent(right), one, lambda x, y: x * y % n)
-        raise InputError("a polynomial has only a, b, whole numbers, +, -, * and powers from 0")
+            case ast.BinOp(left, ast.Div(), right):
+                return value(left) * power(value(right), -1) % n
+            case ast.BinOp(left, ast.Pow(), right):
+                return power(value(left), _exponent(right))
+        raise InputError("a polynomial has only a, b, whole numbers, +, -, *, / and powers")
 
-    return element_of[value(tree)]
+    labels = element_of[value(tree)]
+    return np.where(blank, BLANK, labels)
 
 
 def _exponent(node: ast.expr) -> int:

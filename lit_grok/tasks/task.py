@@ -1,7 +1,6 @@
 """The label of every pair. The group gives the blocks, whatever the labels are."""
 
 import hashlib
-import re
 from functools import cached_property
 from pathlib import Path
 
@@ -11,21 +10,23 @@ from jaxtyping import Bool
 from lit_grok.errors import InputError
 from lit_grok.groups import Group, is_table_path
 from lit_grok.groups.arrays import frozen
-from lit_grok.tasks.formulas import PRODUCT, Table, formula_table, is_formula
-from lit_grok.tasks.label_file import read_labels
+from lit_grok.tasks.formulas import BLANK, PRODUCT, Table, formula_table, is_formula
+from lit_grok.tasks.table_files import read_labels, read_pinned
 
 Mask = Bool[np.ndarray, "a b"]
 
 
 class Task:
-    """`table[a, b]` is the label of (a, b). Without `labels` it is a·b."""
+    """`table[a, b]` is the label of (a, b), or `BLANK`. Without `labels` it is a·b."""
 
     def __init__(self, group: Group, labels: Table | None = None) -> None:
         self.group = group
         if labels is not None and (
-            labels.shape != group.table.shape or not 0 <= labels.min() <= labels.max() < group.order
+            labels.shape != group.table.shape or labels.min() < BLANK or labels.max() >= group.order
         ):
             raise InputError(f"the labels are no table of {group.name}'s elements")
+        if labels is not None and labels.max() == BLANK:
+            raise InputError("no pair has a label")
         is_product = labels is None or np.array_equal(labels, group.table)
         self.labels = None if is_product else frozen(np.array(labels, dtype=np.int64))
 
@@ -37,21 +38,24 @@ class Task:
     def table(self) -> Table:
         return self.group.table if self.labels is None else self.labels
 
+    @property
+    def defined(self) -> Mask:
+        """Which pairs have a label."""
+        return self.table != BLANK
+
+    @cached_property
+    def size(self) -> int:
+        """The number of pairs that have a label."""
+        return int(self.defined.sum())
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of always giving the most common label."""
+        return int(np.bincount(self.table[self.defined]).max()) / self.size
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.table.astype("<i8").tobytes()).hexdigest()
-
-    def train_count(self, train_frac: float) -> int:
-        return round(train_frac * self.group.order**2)
-
-    def draw(self, train_frac: float, seed: int) -> tuple[Mask, Mask]:
-        """The pairs that are trained on, and the test pairs that do not leak."""
-        n = self.group.order
-        order = np.random.default_rng(seed).permutation(n * n)
-        trained = np.zeros((n, n), dtype=bool)
-        trained.flat[order[: self.train_count(train_frac)]] = True
-        leaks = (self.table == self.table.T) & trained.T
-        return trained, ~trained & ~leaks
 
 
 def load_task(text: str, group: Group, folder: Path) -> tuple[str, Task]:
@@ -61,11 +65,10 @@ def load_task(text: str, group: Group, folder: Path) -> tuple[str, Task]:
     try:
         if is_formula(text):
             name, table = formula_table(text, group)
-            return name, Task(group, table)
-        if not is_table_path(text):
+        elif is_table_path(text):
+            name, table = read_pinned(text, folder, lambda path: read_labels(path, group.order))
+        else:
             raise InputError("write a word such as a*b^-1, poly(a^2+b), or the path of a table")
-        path = folder / Path(re.sub(r"@[0-9a-f]{8}$", "", text)).expanduser()
-        task = Task(group, read_labels(path, group.order))
+        return name, Task(group, table)
     except InputError as error:
         raise InputError(f"`task` {text[:200]}: {error}") from None
-    return f"{path.name}@{task.digest[:8]}", task

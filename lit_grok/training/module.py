@@ -38,6 +38,7 @@ from lit_grok.runs.snapshot import Snapshot
 from lit_grok.runs.witness import Witness, answers
 from lit_grok.tasks.data import Batch, GroupData, OneBatch, Scores
 from lit_grok.tasks.split import Split
+from lit_grok.tasks.split_rule import RANDOM, with_noise
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.engines.autograd import AutogradEngine
 from lit_grok.training.engines.choice import EngineName, has_kernel
@@ -69,14 +70,25 @@ class GrokModule(LightningModule):
     ) -> None:
         """Build the model. `group` and `split` take the place of those that the config names."""
         super().__init__()
+        if not isinstance(split, Split | None):
+            raise InputError("`split` here is a Split; give any other as the config's key `split`")
         experiment = config if isinstance(config, Experiment) else Resolver()(config, group=group)
         self.config, self.group, self.task = experiment.config, experiment.group, experiment.task
         c = self.config
         self.save_hyperparameters(c.model_dump())
-        self._own_split = split
-        split = split or Split.draw(self.task, c.train_frac, c.seed_of_split)
+        is_drawn_again = split is None and c.split == RANDOM and not c.label_noise
+        if split is None:
+            split = Split.of_roles(experiment.roles())
+        elif c.label_noise and not len(split.noisy):
+            roles = split.roles(self.group.order).numpy()
+            split = Split.of_roles(with_noise(roles, self.task, c.label_noise, c.seed_of_split))
+        self._own_split = None if is_drawn_again else split
         self.data = GroupData(self.task, split, c.batch_size, c.seed)
         self.model = build_model(c, self.group.order)
+        if c.init_from:
+            if experiment.initial is None:
+                raise InputError("this Experiment lacks the weights that its `init_from` names")
+            self.model.load_state_dict(experiment.initial, strict=False)
         self.attributes = Attributes.of_model(self.model)
         self.evaluation: Evaluation | None = None
         self._evaluated: Snapshot | None = None  # the network of that evaluation, in a run folder
@@ -292,13 +304,13 @@ class GrokModule(LightningModule):
 
         Config keys replace the stored ones: `model="nets.py:Gated"` names a user's class again.
         """
-        keys = {key: kwargs.pop(key) for key in kwargs.keys() & RunConfig.model_fields}
-        stored, experiment, snapshot = read_for_lightning(checkpoint_path, keys)
+        named = kwargs.keys() & RunConfig.model_fields
+        keys = {k: kwargs.pop(k) for k in named if not isinstance(kwargs[k], Split)}
+        stored, experiment, split = read_for_lightning(checkpoint_path, keys)
         torch.save(stored, buffer := io.BytesIO())
         buffer.seek(0)
         own: dict[str, Any] = {"config": experiment, "group": None, "weights_only": True}
-        if snapshot.own_split and not keys.keys() & {"train_frac", "split_seed"}:
-            kwargs.setdefault("split", snapshot.own_split)
+        kwargs.setdefault("split", split)
         return super().load_from_checkpoint(buffer, *args, **kwargs | own)
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:

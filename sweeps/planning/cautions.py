@@ -2,12 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 from lit_grok.events import least_budget
+from lit_grok.experiment import Experiment
+from lit_grok.tasks.formulas import is_formula
+from lit_grok.tasks.split_rule import LEAK_FREE, SplitRule
 from lit_grok.tasks.task import Task
+from lit_grok.wording import counted
 from sweeps.planning.job import Job
 from sweeps.planning.plan import Plan
+
+OTHER_SHARE = 0.05  # from `train_frac`, at which a user's split is said to ignore it
 
 
 def cautions(plan: Plan) -> list[str]:
@@ -27,21 +33,39 @@ def _about(job: Job, plan: Plan) -> Iterator[str]:
         yield f"{owner} takes no `{key}`, so it has no effect"
     for step in (step for step in config.interventions() if step >= config.budget):
         yield f"a modifier is to act at step {step:,}, which {config.budget:,} epochs do not reach"
-    if config.budget < (least := least_budget(config.eval_every)):
+    if config.budget < (least := least_budget(config.eval_every)) and config.train_frac < 1:
         yield (
             f"{config.budget:,} epochs can never be called grokked; at `eval_every` "
             f"{config.eval_every:,}, confirming it takes at least {least:,}"
         )
+    yield from _about_the_data(job.experiment)
+
+
+def _about_the_data(experiment: Experiment) -> Iterator[str]:
+    config, task, group = experiment.config, experiment.task, experiment.group
+    is_word = is_formula(config.task) and not config.task.startswith("poly")
+    if is_word and "/" in config.task and group.element_orders.max() == group.order:
+        yield (
+            f"on {config.group}, `task` {config.task} divides in the group, so it subtracts modulo "
+            f"{group.order}; to divide modulo a prime, write poly({config.task})"
+        )
+    if (blank := group.order**2 - task.size) and not is_formula(config.task):
+        yield f"`task` has no label for {counted(blank, 'pair')}, which are in neither set"
+    rule = experiment.split_rule or SplitRule()
+    share = rule.train_count(task, config.train_frac) / rule.pool_size(task)
+    if rule.trained is not None and abs(share - config.train_frac) > OTHER_SHARE:
+        yield (
+            f"`split` trains on {share:.0%} of the pairs, but results will show the `train_frac` "
+            f"that it was given, {config.train_frac}"
+        )
     # Each pair that leaks has its own mirror among the training pairs.
-    if config.train_frac >= 0.45 and _all_leak(
-        job.experiment.task, config.train_frac, config.seed_of_split
-    ):
+    if 0.45 <= share < 1 and _all_leak(task, rule, config.train_frac, config.seed_of_split):
         yield (
             f"{config.group} can never be called grokked at `train_frac` {config.train_frac}: "
             "every test pair leaks, as its mirror (b, a) is trained on with the same label"
         )
 
 
-@cache
-def _all_leak(task: Task, train_frac: float, seed: int) -> bool:
-    return not task.draw(train_frac, seed)[1].any()
+@lru_cache(maxsize=4096)
+def _all_leak(task: Task, rule: SplitRule, train_frac: float, seed: int) -> bool:
+    return not (rule.draw(task, train_frac, seed) & LEAK_FREE).any()

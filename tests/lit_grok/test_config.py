@@ -12,7 +12,7 @@ def config(**values):
     ("values", "message"),
     [
         ({"weight_deacy": 1}, "unknown key `weight_deacy`; did you mean `weight_decay`"),
-        ({"train_frac": "1.5"}, "`train_frac` is 1.5, but should be less than 1"),
+        ({"train_frac": "1.5"}, "`train_frac` is 1.5, but should be less than or equal to 1"),
         ({"lr": "nan"}, "`lr` is nan, but should be a finite number"),
         ({"seed": True}, "`seed` is True"),
         ({"seed": 2**32}, "`seed` is 4294967296"),
@@ -49,6 +49,7 @@ def test_identity_holds_every_other_key():
     changes |= {"task": "b*a", "activation": "gelu", "n_layers": 2, "layer_norm": True, "bias": 1}
     changes |= {"init_scale": 2, "optimizer": "sgd", "schedule": "constant(warmup=5)"}
     changes |= {"loss": "mse", "batch_size": 4, "modifiers": "grokfast", "split_seed": 1}
+    changes |= {"split": "symmetric", "label_noise": 0.1, "init_from": "x", "no_decay": "W_E"}
     assert set(changes) == set(RunConfig.model_fields) - {"group", "epochs", "settle", "snapshots"}
     identities = {config(**{key: value}).identity("t") for key, value in changes.items()}
     assert len(identities | {config().identity("t")}) == len(changes) + 1

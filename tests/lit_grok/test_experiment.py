@@ -164,7 +164,7 @@ def test_a_table_of_labels_as_people_save_it(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (csv_text(LABELS[:2]), "2 rows of labels, but the group's order calls for 3"),
+        (csv_text(LABELS[:2]), "2 rows, but the group's order calls for 3"),
         (csv_text([*LABELS, [0, 0, 0]]), "4 rows"),
         ("0,0,1\n2,2\n1,0,0", "line 2 has 2 cells"),
         ("0,0,1\n2,7,2\n1,0,0", "line 2 holds '7'"),

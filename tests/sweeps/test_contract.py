@@ -6,12 +6,13 @@ A new built-in fails `test_no_built_in_is_left_out` until it has a case, and its
 
 import math
 from contextlib import suppress
+from fnmatch import fnmatch
 from typing import get_args
 
 import numpy as np
 import pytest
 import torch
-from support.lab import callback, only_run, part, record, sweep
+from support.lab import PARTS, callback, only_run, part, record, rows, sweep
 from torch.nn import functional
 
 from benchmarks.textbook import Textbook
@@ -22,9 +23,11 @@ from lit_grok.instruments import Context, needs
 from lit_grok.instruments.fit import fit_logits
 from lit_grok.instruments.registry import built_in
 from lit_grok.models import ACTIVATIONS
+from lit_grok.runs.cells import csv_text
 from lit_grok.runs.snapshot import open_snapshot
 from lit_grok.training.engines.choice import can_pack, has_kernel
 
+SPLITS = PARTS.with_name("user_splits.py")
 STEPS, STOP = 20, 10
 TRAJECTORY = 1e-3  # of the distance travelled; Adam magnifies the rounding of tiny gradients
 BFLOAT16 = 3e-2  # Muon iterates in it, and so magnifies a gradient's last bit to its own 2⁻⁸
@@ -39,6 +42,18 @@ CASES = [
     {"model": "mlp2", "n_layers": 2, "layer_norm": True, "bias": True},
     {"init_scale": 3, "split_seed": 5, "task": "a*b^-1"},
     {"batch_size": 32},
+    {"split": "symmetric", "model": "mlp2"},
+    {"split": "hold_out(a='order:2',product=[0,1,2])", "model": "transformer"},
+    {"split": "sides.csv", "task": "labels.csv"},
+    {"split": f"{SPLITS}:Bands(width=7)", "batch_size": 32},
+    {"split": f"{SPLITS}:Bands(width=7)"},
+    {"train_frac": 1},
+    {"label_noise": 0.2},
+    {"init_from": "snapshot('donor.ckpt',weights='W_[EU]')", "init_scale": 2},
+    {"no_decay": "W_E+W_U", "weight_decay": 9},
+    {"no_decay": "W_[QE]", "weight_decay": 9, "optimizer": "muon"}
+    | {"model": "transformer", "n_layers": 2},
+    {"no_decay": "W_E", "modifiers": "switch(at=7, weight_decay=9, lr=0.01)"},
     *({"loss": name} for name in ("cross_entropy64", "stablemax", "mse")),
     {"optimizer": "adamw(eps=1e-4)", "beta1": 0.8},
     {"optimizer": "adam", "weight_decay": 0.01},
@@ -57,7 +72,18 @@ CASES = [
 ]
 # Each is made from a config and the weights by name, and is a module with those parameters.
 PLAIN_MODELS = dict.fromkeys(("transformer", "mlp", "mlp2"), Textbook)
+LABELS = np.random.default_rng(0).integers(-1, 10, (10, 10))  # -1 is a blank cell
+SIDES = np.random.default_rng(1).integers(0, 2, (10, 10))
+DONOR = GrokModule(RunConfig.parse(BASE | {"seed": 9})).snapshot()
 FLAGS = {"kernel": [], "autograd": [], "pack": ["--pack", "2"]}
+
+
+@pytest.fixture(autouse=True)
+def _files_that_cases_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.csv").write_text(csv_text(np.where(LABELS < 0, None, LABELS)))
+    (tmp_path / "sides.csv").write_text(csv_text(SIDES))
+    DONOR.save(tmp_path / "donor.ckpt")
 
 
 def engines(case):
@@ -101,6 +127,7 @@ class PlainMuon:
     @torch.no_grad()
     def step(self):
         for name, matrix in self.joined.items():
+            matrix.copy_(self.join(name, getattr(self.model, name)))
             matrix.grad = self.join(name, getattr(self.model, name).grad)
         self.muon.step(), self.adamw.step()
         for name, matrix in self.joined.items():
@@ -120,15 +147,41 @@ def plain_optimizer(c, model):
     return kind(model.parameters(), **given, **spec.kwargs)
 
 
-def plain_batches(c, group):
+def plain_data(c, group):
+    """The sets and the labels, as docs/training.md says that they are drawn."""
     a, b = np.divmod(np.arange(100), 10)
     labels = group.table[a, group.inverse[b] if c.task == "a*b^-1" else b]
+    labels = LABELS.flatten() if c.task == "labels.csv" else labels
+    is_held = c.split.startswith("hold_out") & (group.element_orders[a] == 2) & (labels < 3)
     seed = c.seed if c.split_seed is None else c.split_seed
-    train = np.sort(np.random.default_rng(seed).permutation(100)[:70])
+    order = np.random.default_rng(seed).permutation(100)
+    pool = [pair for pair in order if labels[pair] >= 0 and not is_held[pair]]
+    train = pool[: (count := round(c.train_frac * len(pool)))]
+    if c.split == "symmetric":
+        train, halves = set(), [pair for pair in pool if a[pair] <= b[pair]]
+        while len(more := train | {halves[0], 10 * b[halves[0]] + a[halves[0]]}) <= count:
+            train, halves = more, halves[1:]
+        train |= {*[pair for pair in halves if a[pair] == b[pair]][: count - len(train)]}
+    elif c.split == "sides.csv":
+        train = [pair for pair in pool if SIDES.flat[pair]]
+    elif "Bands" in c.split:
+        train = [pair for pair in pool if (a[pair] + b[pair]) % 10 < 7]
+    rng = np.random.default_rng([seed, 0, 1])
+    noisy = [pair for pair in rng.permutation(100) if pair in train]
+    noisy = noisy[: round(c.label_noise * len(train))]
+    labels[noisy] = (labels + rng.integers(1, 10, 100))[noisy] % 10
+    sets = {"train": train, "test": {*pool} - {*train}, "held_out": np.flatnonzero(is_held)}
+    sets = {k: torch.tensor(sorted(x), dtype=int) for k, x in (sets | {"noisy": noisy}).items()}
+    return sets, torch.tensor(labels)
+
+
+def plain_batches(c, group):
+    sets, labels = plain_data(c, group)
+    count = len(train := sets["train"])
     for lap in range(1, STEPS + 1):
-        order = np.random.default_rng([c.seed, lap]).permutation(70) if c.batch_size else range(70)
-        for rows in torch.tensor(train[order]).split(c.batch_size or 70):
-            yield (torch.tensor(column)[rows] for column in (a, b, labels))
+        order = np.random.default_rng([c.seed, lap]).permutation(count)
+        for pairs in train[order].split(c.batch_size) if c.batch_size else [train]:
+            yield pairs // 10, pairs % 10, labels[pairs]
 
 
 def plain_loop(c, start):
@@ -139,11 +192,12 @@ def plain_loop(c, start):
     def joint_norm():
         return torch.cat([weight.detach().flatten() for weight in weights.values()]).norm()
 
-    first_norm, schedule = joint_norm(), c.spec("schedule")
+    first_norm, schedule, decay = joint_norm(), c.spec("schedule"), c.weight_decay
+    spared = [name for name in weights if any(fnmatch(name, p) for p in c.undecayed)]
     for step, (a, b, labels) in zip(range(STEPS), plain_batches(c, start.group), strict=False):
         if "switch" in used and step == used["switch"]["at"]:
             lr = used["switch"]["lr"]
-            optimizer.param_groups[0]["weight_decay"] = used["switch"]["weight_decay"]
+            decay = optimizer.param_groups[0]["weight_decay"] = used["switch"]["weight_decay"]
         if "freeze" in used and step == used["freeze"]["at"]:
             weights[used["freeze"]["weights"]].requires_grad = False
         for group in optimizer.param_groups:
@@ -158,6 +212,8 @@ def plain_loop(c, start):
             if "orthogonal_gradient" in used:
                 rest = w.grad - (w.data * w.grad).sum() / w.data.square().sum() * w.data
                 w.grad = rest * w.grad.norm() / rest.norm()
+        for name in spared:  # which undoes the decay that the step begins with
+            weights[name].data /= 1 - lr * decay
         optimizer.step()
         if "fixed_norm" in used:
             factor = first_norm / joint_norm()
@@ -179,6 +235,7 @@ def test_no_built_in_is_left_out():
 
 def test_what_is_done_with_a_gradient_or_a_label_keeps_the_kernel():
     kept = {"optimizer", "schedule", "modifiers", "task", "batch_size"}
+    kept |= {"split", "train_frac", "label_noise", "init_from", "no_decay"}
     assert all("kernel" in engines(case) for case in CASES if case.keys() <= kept)
 
 
@@ -198,17 +255,28 @@ def test_a_built_in_is_its_plain_loop_and_resumes_exactly(case, engine, tmp_path
     assert (run.manifest().engine, run.manifest().notes) == (engine, [])
 
     start, end = open_snapshot(run, 0), open_snapshot(run)
+    if c.init_from:
+        drawn = GrokModule(c.model_copy(update={"init_from": None})).weights
+        wanted = drawn | {name: DONOR.weights[name] for name in ("W_E", "W_U")}
+        assert all(torch.equal(start.weights[name], wanted[name]) for name in wanted)
     twin = plain_loop(c, start)
     for name, weight in twin.state_dict().items():
         if not name.startswith("b_K"):  # softmax ignores it, so Adam moves it by rounding alone
             travelled = (weight - start.weights[name]).norm()
             allowed = BFLOAT16 if c.optimizer == "muon" else TRAJECTORY
             assert (end.weights[name] - weight).norm() <= allowed * travelled, name
-    pairs, labels = end.split.test, torch.tensor(end.task.table).flatten()
-    loss = plain_loss(
-        c.loss, PLAIN_MODELS[c.model](c, end.weights)(pairs // 10, pairs % 10), labels[pairs]
-    )
-    assert run.metrics()["test_loss"][-1] == pytest.approx(loss.item(), rel=1e-5)
+    (sets, labels), row = plain_data(c, end.group), rows(run.metrics_path)[-1]
+    logits = PLAIN_MODELS[c.model](c, end.weights)(torch.arange(100) // 10, torch.arange(100) % 10)
+    for name, pairs in sets.items():
+        right = (logits.argmax(1) == labels)[pairs].double().mean().item()
+        if len(pairs) or name == "test":
+            assert row[f"{name}_acc"] == (str(right) if len(pairs) else "")
+        else:
+            assert f"{name}_acc" not in row
+        if len(pairs) and name in ("train", "test"):
+            loss = plain_loss(c.loss, logits[pairs], labels[pairs]).item()
+            assert float(row[f"{name}_loss"]) == pytest.approx(loss, rel=1e-5)
+    assert run.manifest().status == ("not_grokked" if len(sets["test"]) else "trained")
 
     for epochs in (STOP, STEPS):
         assert sweep(tmp_path / "cut", *typed, f"epochs={epochs}", flags=FLAGS[engine]) == 0
@@ -217,7 +285,7 @@ def test_a_built_in_is_its_plain_loop_and_resumes_exactly(case, engine, tmp_path
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in CASES if case.keys() & {"model", "activation", "task"}],
+    [case for case in CASES if case.keys() & {"model", "activation", "task", "label_noise"}],
     ids=lambda case: " ".join(settings(case)),
 )
 def test_a_models_instruments_measure_its_own_logits(case):

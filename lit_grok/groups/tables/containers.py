@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree import ElementTree
@@ -11,7 +12,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from lit_grok.errors import InputError
-from lit_grok.groups.tables.rows import MAX_SIDE, TOO_LARGE, Row, table_rows
+from lit_grok.groups.tables.rows import MAX_SIDE, TOO_LARGE, Row, spelt_rows, table_rows
 from lit_grok.groups.tables.text import split_text
 
 # numpy.savetxt's default format takes 105 MB at the largest order.
@@ -23,10 +24,20 @@ Entry = TypeVar("Entry")
 
 def read_rows(path: Path) -> list[Row]:
     """The table's rows, headers included. Nothing in the file is run."""
-    kind, read = _CONTAINERS.get(path.suffix.lower(), ("text", _text))
+    return _read(path, table_rows, False)
+
+
+def read_cells(path: Path) -> list[Row]:
+    """All of the file's rows, with its notes and with each empty cell in its place."""
+    return _read(path, spelt_rows, True)
+
+
+def _read(path: Path, tidy: Callable[[Iterable[Row]], list[Row]], keep_empty: bool) -> list[Row]:
+    text = partial(_text, keep_empty=keep_empty)
+    kind, read = _CONTAINERS.get(path.suffix.lower(), ("text", text))
     data = _read_bytes(path)
     try:
-        return table_rows(read(data))
+        return tidy(read(data))
     except InputError:
         raise
     except Exception as error:  # bad bytes can raise nearly anything in a library's parser
@@ -45,7 +56,7 @@ def _read_bytes(path: Path) -> bytes:
     raise InputError(f"the file is {_LIMIT}")
 
 
-def _text(data: bytes) -> Iterable[Row]:
+def _text(data: bytes, keep_empty: bool) -> Iterable[Row]:
     from bs4 import UnicodeDammit
 
     # A byte-order mark comes first. Detection by statistics would misread a table's few symbols.
@@ -53,7 +64,7 @@ def _text(data: bytes) -> Iterable[Row]:
     text = UnicodeDammit(data or b"\n", user_encodings=encodings).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"this is not text; save the table as CSV, or as {', '.join(_CONTAINERS)}")
-    return split_text(text)
+    return split_text(text, keep_empty)
 
 
 def _npy(data: bytes) -> Iterable[Row]:
@@ -100,8 +111,10 @@ def _workbook(data: bytes) -> Iterable[Row]:
     sheets = {}
     for sheet in load_workbook(_zipped(data), read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # some programs record a wrong size
-        if rows := table_rows(_numbered(sheet.values)):
-            sheets[sheet.title] = rows
+        rows = spelt_rows(_numbered(sheet.values))
+        if table_rows(rows):  # a sheet leaves out the empty cells at a row's end
+            width = max(len(row.cells) for row in rows)
+            sheets[sheet.title] = [Row(at, row + [""] * (width - len(row))) for at, row in rows]
     return _the_table(sheets, "sheet of rows")
 
 

@@ -51,6 +51,21 @@ def table_rows(found: Iterable[Row]) -> list[Row]:
     return rows
 
 
+def spelt_rows(found: Iterable[Row]) -> list[Row]:
+    """Every row, with one spelling of each whole number. Far from any table, empty cells go."""
+    rows: list[Row] = []
+    spell, cells_left = cache(_spelling), 2 * MAX_SIDE**2
+    for line, cells in found:
+        if any(cell.strip() for cell in cells[MAX_SIDE:]):
+            raise InputError(f"{TOO_LARGE}, and line {line} has {len(cells):,} cells")
+        if len(rows) < MAX_SIDE or any(cells):
+            rows.append(Row(line, list(map(spell, cells[:MAX_SIDE]))))
+            cells_left -= len(rows[-1].cells)
+        if cells_left < 0 or len(rows) > MAX_PAIR_ROWS:
+            raise InputError(f"{TOO_LARGE}, and this file has over {len(rows) - 1:,} rows")
+    return rows
+
+
 def _spelling(cell: str) -> str:
     cell = cell.strip()
     if marked := _MARKED_UP.fullmatch(cell):

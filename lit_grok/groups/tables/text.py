@@ -17,24 +17,29 @@ _NESTED_LIST = re.compile(r'^[^"\[\n]*+\[(?=\s*+\[)', re.MULTILINE)
 _NESTED_BRACES = re.compile(r"^(?:[^=\n]*+=)? *+\{\s*+\{\s*+[0-9]", re.MULTILINE)
 
 
-def split_text(text: str) -> Iterator[Row]:
+def split_text(text: str, keep_empty: bool = False) -> Iterator[Row]:
+    """With `keep_empty`, a separator at either end of a line stands beside an empty cell."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _NESTED_BRACES.search(text):
         text = text.replace("{", "[").replace("}", "]")
     nested = _NESTED_LIST.search(text)
-    found = _matches(_LIST, text, nested.end()) if nested else _matches(_LINE, text, 0)
+    ends = " " if keep_empty and not nested else " \t,;"
+    found = _matches(_LIST if nested else _LINE, text, nested.end() if nested else 0, ends)
     lines = list(islice(found, MAX_PAIR_ROWS + 1))  # one more than is ever accepted
-    separator = _separator([line for _, line in lines[len(lines) // 2 :][-10:]])
+    filled = [line for _, line in lines if line.strip(' \t,;"')]
+    separator = _separator(filled[len(filled) // 2 :][-10:])
     return (Row(at, _cells(at, line, separator)) for at, line in lines)
 
 
-def _matches(pattern: re.Pattern[str], text: str, start: int) -> Iterator[tuple[int, str]]:
-    """Each match that holds cells, with its line number."""
+def _matches(
+    pattern: re.Pattern[str], text: str, start: int, ends: str
+) -> Iterator[tuple[int, str]]:
+    """Each match that holds cells, with its line number, and without the characters `ends`."""
     line, position = 1, 0
     for match in pattern.finditer(text, start):
-        if match[1].strip(' \t,;"') and not _RULE.fullmatch(match[1]):
+        if match[1].strip(ends + '"') and not _RULE.fullmatch(match[1].strip("\t") or "."):
             line, position = line + text.count("\n", position, match.start()), match.start()
-            yield line, _unwrapped(match[1].strip(" \t,;"))
+            yield line, _unwrapped(match[1].strip(ends))
 
 
 def _unwrapped(row: str) -> str:

@@ -41,16 +41,23 @@ class AutogradEngine:
 
     @torch.no_grad()
     def evaluate(self) -> Scores:
-        assert self.data.split is not None
-        guesses, losses = torch.empty_like(self.data.all_pairs.label), []
-        for pairs in (self.data.split.train, self.data.split.test):
+        split = self.data.split
+        assert split is not None
+        guesses = torch.zeros_like(self.data.all_pairs.label)
+
+        def mean_loss(pairs: Tensor) -> float:
             total = 0.0
             for chunk in pairs.split(MOST_LOGITS // self.data.task.group.order):
                 logits, labels = self._logits_and_labels(self.data.all_pairs.take(chunk))
                 total += len(chunk) * float(measured(self._loss, logits, labels).mean())
                 guesses[chunk] = logits.argmax(1).cpu()
-            losses.append(total / len(pairs))
-        return Scores(losses[0], losses[1], guesses)
+            return total / len(pairs)
+
+        train_loss = mean_loss(split.train)
+        test_loss = mean_loss(split.test) if len(split.test) else None
+        if len(split.held_out):
+            mean_loss(split.held_out)
+        return Scores(train_loss, test_loss, guesses)
 
     def _logits_and_labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
         a, b, labels = Batch(*batch).to(self.device or next(self.network.parameters()).device)

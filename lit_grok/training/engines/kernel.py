@@ -1,5 +1,6 @@
 """The kernels as an engine. To autograd they are one operation, from weights to a loss."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lit_grok.kernels.mlp import MLPStep
+from lit_grok.kernels.tiles import TiledStep
 from lit_grok.kernels.transformer import TransformerStep
 from lit_grok.models import GroupModel, Transformer
 from lit_grok.tasks.data import Batch, GroupData, Scores
@@ -31,13 +33,19 @@ class KernelEngine:
     name: EngineName = "kernel"
 
     def __init__(self, model: GroupModel, data: GroupData) -> None:
-        self.model, self._activation = model, model.activation
-        self.step = (TransformerStep if isinstance(model, Transformer) else MLPStep)(model, data)
+        self.model, self._activation, self._data = model, model.activation, data
+        self._shapes = {name: weight.shape for name, weight in model.named_parameters()}
+
+    @cached_property
+    def step(self) -> TiledStep:
+        """The kernels with their buffers, which a run in a pack never asks for."""
+        kind = TransformerStep if isinstance(self.model, Transformer) else MLPStep
+        return kind(self.model, self._data)
 
     def fits(self, model: GroupModel) -> bool:
         """Whether the weights are as the kernels, which check no bounds, were built for."""
         return (model, model.activation) == (self.model, self._activation) and all(
-            w.is_cpu and w.dtype == torch.float32 and w.shape == self.step.shapes[name]
+            w.is_cpu and w.dtype == torch.float32 and w.shape == self._shapes[name]
             for name, w in model.named_parameters()
         )
 

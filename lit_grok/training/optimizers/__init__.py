@@ -1,17 +1,20 @@
 """The built-in optimisers, one a file."""
 
 import inspect
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lit_grok.config import LEAST_EPS, RunConfig
 from lit_grok.experiment import optimizer_arguments
 from lit_grok.naming import registry
 from lit_grok.naming.kinds import OPTIMIZER
+from lit_grok.naming.patterns import matching
 from lit_grok.naming.user_code import is_library_class
+
+NO_DECAY = "no_decay"  # marks a parameter group whose decay stays 0
 
 
 def build_optimizer(config: RunConfig, model: nn.Module, may_fuse: bool = True) -> Optimizer:
@@ -27,8 +30,25 @@ def build_optimizer(config: RunConfig, model: nn.Module, may_fuse: bool = True) 
     may_fuse &= all(weight.is_floating_point() for weight in model.parameters())
     if cls in (torch.optim.AdamW, torch.optim.Adam) and may_fuse and "foreach" not in spec.kwargs:
         given["fused"] = True
-    takes_model = next(iter(inspect.signature(cls).parameters)) == "model"
-    return registry.make(OPTIMIZER, spec, model if takes_model else [*model.parameters()], **given)
+    weights = dict(model.named_parameters())
+    exempt = {weights[k] for k in matching(config.undecayed, weights)} if config.no_decay else set()
+    if next(iter(inspect.signature(cls).parameters)) != "model":
+        groups = _apart({"params": [*weights.values()]}, exempt) if exempt else [*weights.values()]
+        return registry.make(OPTIMIZER, spec, groups, **given)
+    optimizer = registry.make(OPTIMIZER, spec, model, **given)
+    if exempt:
+        optimizer.param_groups[:] = [
+            x for own in optimizer.param_groups for x in _apart(own, exempt)
+        ]
+    return optimizer
+
+
+def _apart(group: dict[str, Any], exempt: set[Tensor]) -> list[dict[str, Any]]:
+    """A parameter group, with its weights that get no decay in a group of their own."""
+    decayed = group | {"params": [w for w in group["params"] if w not in exempt]}
+    spared = group | {"params": [w for w in group["params"] if w in exempt]}
+    spared |= {"weight_decay": 0.0, NO_DECAY: True}
+    return [part for part in (decayed, spared) if part["params"]]
 
 
 def may_flush(optimizer: Optimizer) -> bool:

@@ -38,24 +38,26 @@ class Muon(torch.optim.Optimizer):
             raise ValueError("Muon needs a hidden matrix, and the model has none")
         rest = [weight for weight in model.parameters() if weight not in hidden]
         super().__init__([{"params": part} for part in ([*hidden], rest) if part], defaults)
-        self._axes = [*hidden.values()]
+        self._axes = hidden
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        hidden, *rest = self.param_groups
-        self._step_hidden(hidden)
-        for group in rest:
+        for group in self.param_groups:
+            if group["params"][0] in self._axes:
+                self._step_hidden(group)
+                continue
             adamw = torch.optim.AdamW(group["params"], **{key: group[key] for key in _ADAMW_KEYS})
             adamw.state = self.state
             adamw.step()
         return loss
 
     def _step_hidden(self, group: dict[str, Any]) -> None:
-        for weight, axes in zip(group["params"], self._axes, strict=True):
+        for weight in group["params"]:
             if weight.grad is None:
                 continue
+            axes = self._axes[weight]
             view, gradient = (x.permute(*axes.outputs, *axes.inputs) for x in (weight, weight.grad))
             shape = view.shape[: len(axes.outputs)].numel(), -1
             matrix = view.reshape(shape).clone(memory_format=torch.contiguous_format)

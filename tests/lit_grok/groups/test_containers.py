@@ -10,7 +10,7 @@ from lit_grok.errors import InputError
 from lit_grok.groups import load_group
 from lit_grok.groups.tables import containers
 from lit_grok.groups.tables.cayley import read_table
-from lit_grok.tasks.label_file import read_labels
+from lit_grok.tasks.table_files import read_labels
 
 # The identity is element 5, and the table differs from its transpose.
 TABLE = 5 - load_group("D3").table[::-1, ::-1]

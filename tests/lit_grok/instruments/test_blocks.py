@@ -13,6 +13,7 @@ from lit_grok.instruments.forward import all_pairs, score
 from lit_grok.instruments.rank import block_ranks
 from lit_grok.instruments.roles import block_roles, block_sets
 from lit_grok.tasks.split import Split
+from lit_grok.tasks.task import Task
 
 MODELS = ["transformer", "mlp", "mlp2"]
 
@@ -184,6 +185,6 @@ def test_ablation_of_a_group_with_many_blocks_takes_a_fixed_sample_of_the_held_o
     for name, count in (("C113", 7661), ("S6", 311040), ("C1024", 32768)):
         group = load_group(name)
         split = GrokModule(RunConfig(group=name, model="mlp"), group).split
-        pairs = pairs_to_ablate(group, split)
+        pairs = pairs_to_ablate(Task(group), split)
         assert len(pairs.unique()) == count and torch.isin(pairs, split.test).all()
-        assert torch.equal(pairs, pairs_to_ablate(group, split))
+        assert torch.equal(pairs, pairs_to_ablate(Task(group), split))

@@ -51,7 +51,7 @@ CASES = [
     {"label_noise": 0.2},
     {"init_from": "snapshot('donor.ckpt',weights='W_[EU]')", "init_scale": 2},
     {"no_decay": "W_E+W_U", "weight_decay": 9},
-    {"no_decay": "W_[QE]", "weight_decay": 9, "optimizer": "muon"}
+    {"no_decay": "W_Q*+W_E", "weight_decay": 9, "optimizer": "muon"}
     | {"model": "transformer", "n_layers": 2},
     {"no_decay": "W_E", "modifiers": "switch(at=7, weight_decay=9, lr=0.01)"},
     *({"loss": name} for name in ("cross_entropy64", "stablemax", "mse")),
@@ -315,8 +315,8 @@ def test_a_models_instruments_measure_its_own_logits(case):
     assert found["score"]["test"].loss == pytest.approx(loss(logits), rel=1e-5)
     for block, role in zip(s.group.blocks, found["ablation"], strict=True):
         weights = {name: weight.clone() for name, weight in network.items()}
-        for rows in (weights[name][:10] for name in network.roles.embed):
-            rows -= torch.from_numpy(block.project(rows.numpy()))
+        for table in (weights[name][:10] for name in network.roles.embed):
+            table -= torch.from_numpy(block.project(table.numpy()))
         assert role.ablation_nats + loss(logits) == pytest.approx(loss(plain(weights)), rel=1e-5)
     if s.task.is_product:
         fit = fit_logits(s.group, logits.view(10, 10, 10)).over(s.group.blocks)

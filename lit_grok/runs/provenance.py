@@ -1,6 +1,7 @@
 """Which code, on which hardware, produced a number."""
 
 import json
+import platform
 import subprocess
 from functools import cache
 from importlib import metadata
@@ -11,7 +12,9 @@ from pydantic import BaseModel
 import lit_grok
 
 _ROOT = Path(lit_grok.__file__).resolve().parents[1]
-_PACKAGES = ("lightning", "numba", "numpy", "ray", "scipy", "tensorboard", "torch", "torchmetrics")
+_PACKAGES = (
+    "lightning", "numba", "numpy", "ray", "scipy", "tensorboard", "torch", "torchmetrics", "triton",
+)  # fmt: skip
 
 
 class Provenance(BaseModel):
@@ -45,10 +48,9 @@ def cpu_name() -> str:
     import torch  # here, since planning a sweep reads manifests and needs neither
     from llvmlite.binding import get_host_cpu_name
 
-    brand, vectors = (
-        torch.cpu.get_capabilities()["cpu_name"],
-        torch.backends.cpu.get_cpu_capability(),
-    )
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # from torch 2.11
+    brand = capabilities.get("cpu_name") or platform.machine()
+    vectors = torch.backends.cpu.get_cpu_capability()
     return f"cpu: {brand} ({get_host_cpu_name()}, {vectors})"
 
 

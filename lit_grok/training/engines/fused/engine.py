@@ -8,7 +8,7 @@ from lit_grok.models import Transformer
 from lit_grok.training.engines.choice import EngineName
 from lit_grok.training.engines.fused.kernels.adamw import adamw
 from lit_grok.training.engines.fused.mlp import MLPPasses
-from lit_grok.training.engines.fused.tiles import H100, ROW, round_up
+from lit_grok.training.engines.fused.tiles import H100, OPTIONS, ROW, round_up
 from lit_grok.training.engines.fused.transformer import TransformerPasses
 from lit_grok.training.engines.stacked import Flat, Rates, VmapEngine
 
@@ -58,4 +58,4 @@ class FusedEngine(VmapEngine):
         if not all(array.is_contiguous() for array in arrays):
             raise ValueError("the kernel of AdamW reads only contiguous tensors")
         runs, size = gradient.shape
-        adamw[round_up(size, ROW) // ROW, runs](*arrays, size, B=ROW)
+        adamw[round_up(size, ROW) // ROW, runs](*arrays, size, B=ROW, **OPTIONS)

@@ -18,16 +18,12 @@ class MLPPasses(Passes):
         super().__init__(model, slots, most_pairs, device)
         self._embeddings = model.embedding_weights[0], model.embedding_weights[-1]
         self._neurons = tiles.round_up(len(model.W_U), tiles.NEURONS)
-        self._block = tiles.right_operands(self.order)
-        self._rows = tiles.round_up(self.order, self._block)
-        self._sizes = {
-            "M": self._neurons,
-            "NC": self.classes,
-            "SQUARE": model.activation == "square",
-        }
+        self.tiles = tiles.mlp_tiles(self.order, self._neurons, card)
+        self._rows = tiles.round_up(self.order, self.tiles["backward"]["BB"])
+        is_square = model.activation == "square"
+        self._sizes = {"M": self._neurons, "NC": self.classes, "SQUARE": is_square}
         self._d_logits = self.empty(2, self.order, self._rows, self.classes, dtype=self.plane_type)
         self._d_logits.zero_()
-        self.tiles = tiles.mlp_tiles(self.order, self._neurons, card)
 
     def load(self, slot: int, labels: Int[Tensor, "pair"], train: Int[Tensor, "row"]) -> None:
         super().load(slot, labels, train)
@@ -43,12 +39,12 @@ class MLPPasses(Passes):
 
     def gradients(self, tables: Tables) -> Tables:
         (t, u), n, rows, neurons = self._forward(tables), self.order, self._rows, self._neurons
-        blocks = rows // self._block
+        blocks = rows // self.tiles["backward"]["BB"]
         d_u, d_left = self.empty(blocks, neurons, self.classes), self.empty(blocks, n, neurons)
         d_right = self.empty(rows, neurons)
         grid = neurons // self.tiles["backward"]["BM"], blocks
         args = t, u, self._d_logits, d_u, d_left, d_right, self.scale, n, rows
-        self.launch(kernels.backward, grid, *args, BB=self._block, **self._sizes)
+        self.launch(kernels.backward, grid, *args, **self._sizes)
         return torch.stack([pad(d_left.sum(1), (0, 0, 0, rows - n)), d_right], 1), d_u.sum(1)
 
     def score(self, tables: Tables, odds: Tensor, guesses: Tensor) -> None:

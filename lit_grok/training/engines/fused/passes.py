@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from lit_grok.models import GroupModel, Weights
 from lit_grok.training.engines.fused.kernels.planes import to_planes
-from lit_grok.training.engines.fused.tiles import PAIRS, ROW, Tile, held_whole, round_up
+from lit_grok.training.engines.fused.tiles import OPTIONS, PAIRS, ROW, Tile, held_whole, round_up
 
 Tables = tuple[Tensor, ...]
 
@@ -62,9 +62,9 @@ class Passes:
     def planes(self, x: Tensor) -> Tensor:
         """Each run's matrix as its two planes."""
         out, size = self.empty(2, *x.shape[1:], dtype=self.plane_type), x[0].numel()
-        to_planes[round_up(size, ROW) // ROW, self.slots](x, out, size, B=ROW)
+        to_planes[round_up(size, ROW) // ROW, self.slots](x, out, size, B=ROW, **OPTIONS)
         return out
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **sizes: int) -> None:
         """Run a kernel with its tile, on this grid of programs for each run."""
-        kernel[*grid, self.slots](*args, **sizes, **self.tiles[kernel.__name__])
+        kernel[*grid, self.slots](*args, **sizes, **self.tiles[kernel.__name__], **OPTIONS)

@@ -56,22 +56,33 @@ def block_forward(
 @triton.jit
 def unembed(
     Y, U, PAIRS, DY, DU, ODDS, GUESS, SCALE, n, P, D: tl.constexpr, NC: tl.constexpr,
-    BP: tl.constexpr, SLAB: tl.constexpr, TRAIN: tl.constexpr,
+    BP: tl.constexpr, BD: tl.constexpr, SLAB: tl.constexpr, TRAIN: tl.constexpr,
 ):  # fmt: skip
-    """Take a slab of pairs through W_U and the loss, and in training back again."""
-    run, slab = tl.program_id(1).to(tl.int64), tl.program_id(0)
-    d, c = tl.arange(0, D), tl.arange(0, NC)
+    """Take a slab of pairs through W_U and the loss, and in training back to BD columns.
+
+    BD is D where all of W_U fits in shared memory. Otherwise several programs compute each logit.
+    """
+    run, slab, c = tl.program_id(2).to(tl.int64), tl.program_id(0), tl.arange(0, NC)
+    d = tl.program_id(1) * BD + tl.arange(0, BD)
     uh, ul = load2(U + run * 2 * D * NC + d[:, None] * NC + c[None, :], D * NC)
-    d_u = tl.zeros((D, NC), tl.float32)
+    d_u = tl.zeros((BD, NC), tl.float32)
     for start in range(slab * SLAB, tl.minimum(P, slab * SLAB + SLAB), BP):
         p = start + tl.arange(0, BP)
         rows = run * 2 * P * D + p[:, None] * D + d[None, :]
         yh, yl = load2(Y + rows, P * D)
-        logits = product(yh, yl, uh, ul, tl.zeros((BP, NC), tl.float32))
+        logits = tl.zeros((BP, NC), tl.float32)
+        if BD == D:
+            logits = product(yh, yl, uh, ul, logits)
+        else:
+            for j in range(0, D, BD):
+                k = j + tl.arange(0, BD)
+                ah, al = load2(Y + run * 2 * P * D + p[:, None] * D + k[None, :], P * D)
+                bh, bl = load2(U + run * 2 * D * NC + k[:, None] * NC + c[None, :], D * NC)
+                logits = product(ah, al, bh, bl, logits)
         label = tl.load(PAIRS + run * 3 * P + 2 * P + p)
         if TRAIN:
             gh, gl = split(logit_gradient(logits, label, n, NC), Y)
-            d_y = product(gh, gl, tl.trans(uh), tl.trans(ul), tl.zeros((BP, D), tl.float32))
+            d_y = product(gh, gl, tl.trans(uh), tl.trans(ul), tl.zeros((BP, BD), tl.float32))
             store2(DY + rows, P * D, d_y, None)
             d_u = product(tl.trans(yh), tl.trans(yl), gh, gl, d_u)
         else:

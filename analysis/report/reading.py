@@ -48,8 +48,7 @@ def run_record(request: Request, run: ReportedRun) -> Record:
     if stored := stored_record(run, request, parts):
         return stored
     (name, key), reader = _entry(run, request, parts), _Reader(run, request, parts)
-    with one_thread():
-        text = reader.read().model_dump_json()
+    text = reader.read().model_dump_json()
     if not (reader.record.problems or reader.lacks_model):
         Store(run.folder).put(name, key, json.loads(text), {})
     return Record.model_validate_json(text)
@@ -91,7 +90,7 @@ class _Reader:
             with self._naming_damage():
                 self.record.curves = traces.learning_curves(self.run)
         if self.request.parts or self.request.traces:
-            with self._naming_damage():
+            with self._naming_damage(), one_thread():
                 try:
                     self._measure()
                 except (NotNamed, Undefined) as error:

@@ -16,6 +16,7 @@ from lit_grok.instruments.registry import built_in
 
 MINE = Path(__file__).parents[1] / "support/user_instruments.py"
 SHORT = (*TINY, "group=S3", "d_model=8", "d_mlp=12", "epochs=20", "eval_every=20")
+BRIEFLY = {"llc": "llc(gamma=1000, chains=2, burn_in=5, draws=5)"}
 NOT_OURS = {needs.built_in, needs.one_layer}
 # Each with the needs that it does not meet.
 CASES = {
@@ -34,7 +35,7 @@ def test_each_is_the_same_online_and_in_replay_or_says_why_it_is_undefined(
 ):
     undefined = {name for name, found in built_in().items() if unmet & set(found.needs)}
     assert bool(undefined) == bool(unmet)
-    flags = [word for name in built_in() for word in ("--callback", name)]
+    flags = [word for name in built_in() for word in ("--callback", BRIEFLY.get(name, name))]
     assert (
         sweep(tmp_path, *SHORT, *settings, flags=flags) == analyze("replay", tmp_path, *flags) == 0
     )
@@ -44,7 +45,8 @@ def test_each_is_the_same_online_and_in_replay_or_says_why_it_is_undefined(
     }
     for name in built_in().keys() - {"energy"}:
         assert (f": {name} is undefined: " in told) == (name in undefined)
-        for row in rows(folder.analysis_dir / f"{name}.csv"):
+        [traced] = folder.analysis_dir.glob(f"{name}-*.csv" if name in BRIEFLY else f"{name}.csv")
+        for row in rows(traced):
             tags = [tag for tag in [*row][4:] if "/final_" not in tag and row[tag]]
             assert tags and all(row[tag] == online[row["epoch"], tag] for tag in tags), name
 

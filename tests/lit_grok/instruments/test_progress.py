@@ -1,0 +1,298 @@
+"""The measures of progress, against plain torch and against losses whose answer is known."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.user_parts import Gated, Hinge
+from torch import nn
+from torch.func import functional_call
+from torch.nn import functional
+
+from lit_grok.errors import InputError
+from lit_grok.groups import load_group
+from lit_grok.instruments import Context, landscape
+from lit_grok.instruments.llc import NO_MINIMUM, TOO_FAR, UNTRAINED, Sampler, estimate, llc
+from lit_grok.instruments.margin import NOT_HOMOGENEOUS, margin
+from lit_grok.instruments.norms import norms
+from lit_grok.instruments.sharpness import largest_eigenvalue, sharpness
+from lit_grok.tasks.split import Split
+from lit_grok.threads import threads_at_most
+
+S3 = load_group("S3")
+SPLIT = Split.draw(S3, 0.7, 0)
+A, B = SPLIT.train // 6, SPLIT.train % 6
+LABELS = torch.tensor(S3.table)[A, B]
+SMALL = {"d_model": 4, "d_mlp": 6, "n_heads": 2}
+SHORT = {"burn_in": 20, "draws": 40}
+
+
+class Awkward(nn.Module):
+    """It has tied, frozen, unused and sparse weights, and torch's own attention."""
+
+    def __init__(self, order):
+        super().__init__()
+        self.embed, self.out = nn.Embedding(order, 4), nn.Linear(4, order)
+        self.out.weight = self.embed.weight
+        self.place = nn.Embedding(2, 4, sparse=True)
+        self.frozen = nn.Parameter(torch.randn(4), requires_grad=False)
+        self.unused = nn.Parameter(torch.randn(3))
+
+    def forward(self, a, b):
+        x = self.embed(torch.stack([a, b], 1)) + self.place(torch.arange(2)) + self.frozen
+        return self.out(functional.scaled_dot_product_attention(*[x[:, None]] * 3)[:, 0, 1])
+
+
+class Phases(nn.Module):
+    def __init__(self, order):
+        super().__init__()
+        self.z = nn.Parameter(torch.randn(order, 3, dtype=torch.complex64))
+
+    def forward(self, a, b):
+        return ((self.z[a] * self.z[b]) @ self.z.conj().T).real
+
+
+class Smoothed:
+    def __call__(self, logits, labels):
+        return functional.cross_entropy(logits, labels, label_smoothing=0.2)
+
+
+class _Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, g):
+        return 3 * g * ctx.saved_tensors[0] ** 2
+
+
+class Cubed(Gated):
+    def forward(self, a, b):
+        return _Cube.apply(super().forward(a, b))
+
+
+CASES = {
+    "mlp": {"model": "mlp"},
+    "square mlp2": {"model": "mlp2", "activation": "square"},
+    "transformer": {},
+    "deep": {"n_layers": 2, "layer_norm": True, "bias": True, "activation": "gelu"},
+    "mse": {"model": "mlp", "loss": "mse"},
+    "a user's": {"model": Gated, "loss": Smoothed},
+    "awkward": {"model": Awkward},
+}
+PLAIN_LOSSES = {
+    "mse": lambda z, y: functional.mse_loss(z, functional.one_hot(y, 6).double()),
+    "Smoothed": nn.CrossEntropyLoss(label_smoothing=0.2),
+}
+
+
+def plain(weights):
+    """The trainable weights in float64, and the training loss as a function of them."""
+    model = (weights | {}).model.double()
+    for part in model.modules():
+        part.sparse = False
+    loss = PLAIN_LOSSES.get(weights.config.spec("loss").name, functional.cross_entropy)
+    own = {name: w for name, w in model.named_parameters() if w.requires_grad}
+
+    def of(*values):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            return loss(functional_call(model, dict(zip(own, values, strict=True)), (A, B)), LABELS)
+
+    return own, of
+
+
+def fitted(weights, steps=150):
+    model = (weights | {}).model
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        functional.cross_entropy(model(A, B), LABELS).backward()
+        optimizer.step()
+    return weights | model.state_dict()
+
+
+@pytest.fixture(scope="module")
+def trained(network):
+    return fitted(network(S3, model="mlp"))
+
+
+def on(weights, split=SPLIT):
+    return Context(S3, weights, split)
+
+
+@pytest.mark.parametrize("keys", CASES.values(), ids=CASES)
+def test_norms_are_those_of_plain_torch(keys, network):
+    weights = network(S3, **SMALL | keys)
+    own, loss = plain(weights)
+    slopes = torch.autograd.grad(loss(*own.values()), [*own.values()], materialize_grads=True)
+    found = norms(on(weights))
+    assert found.weights == pytest.approx({name: w.norm().item() for name, w in own.items()})
+    expected = {name: g.norm().item() for name, g in zip(own, slopes, strict=True)}
+    assert found.gradients == pytest.approx(expected, rel=1e-4, abs=1e-7)
+    assert found.weight == pytest.approx(math.hypot(*(w.norm().item() for w in own.values())))
+    assert found.gradient == pytest.approx(math.hypot(*expected.values()), rel=1e-4)
+
+
+@pytest.mark.parametrize("keys", CASES.values(), ids=CASES)
+def test_sharpness_is_the_top_of_the_dense_hessian(keys, network):
+    weights = network(S3, **SMALL | keys)
+    assert sharpness(on(weights)).eigenvalue == pytest.approx(dense_top(weights), rel=1e-4)
+
+
+def dense_top(weights):
+    own, loss = plain(weights)
+    flat, sizes = nn.utils.parameters_to_vector(own.values()), [w.numel() for w in own.values()]
+
+    def of(x):
+        return loss(*(p.view_as(w) for p, w in zip(x.split(sizes), own.values(), strict=True)))
+
+    hessian = torch.autograd.functional.hessian(of, flat.detach(), vectorize=True)
+    return torch.linalg.eigvalsh(hessian)[-1].item()
+
+
+def test_they_stay_right_where_float32_has_rounded_the_softmax_away(trained):
+    sure = trained | {"W_U": trained["W_U"] * 20 / margin(on(trained)).least}
+    own, loss = plain(sure)
+    value = loss(*own.values())
+    assert 0 < value < 1e-8
+    exact = math.hypot(*(g.norm().item() for g in torch.autograd.grad(value, [*own.values()])))
+    assert norms(on(sure)).gradient == pytest.approx(exact, rel=1e-3, abs=0)
+    assert sharpness(on(sure)).eigenvalue == pytest.approx(dense_top(sure), rel=1e-3, abs=0)
+
+
+def test_pairs_taken_in_chunks_give_the_same(network, monkeypatch):
+    weights = network(S3, **SMALL, activation="gelu")
+
+    def measures():
+        c = on(weights)
+        return norms(c).gradient, sharpness(c).eigenvalue, margin(c).least
+
+    whole = measures()
+    monkeypatch.setattr(landscape, "CHUNK", 7)
+    monkeypatch.setattr(landscape, "MOST_KEPT", 7)
+    assert measures() == pytest.approx(whole, rel=1e-4)
+
+
+def test_the_largest_eigenvalue_is_not_the_one_of_largest_size():
+    values = torch.linspace(-10, 2, 300, dtype=torch.float64)
+    assert largest_eigenvalue(lambda x: values * x, 300).eigenvalue == pytest.approx(2, rel=1e-4)
+    assert largest_eigenvalue(lambda x: 0 * x, 300).eigenvalue == 0
+
+
+@pytest.mark.parametrize("keys", [{"model": Cubed}, {"loss": Hinge}])
+def test_what_has_no_second_derivative_has_no_sharpness(keys, network):
+    c = on(network(S3, **keys))
+    assert "twice" in sharpness(c).undefined["eigenvalue"]
+    assert norms(c).gradient > 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "degree"),
+    [
+        ({"model": "mlp"}, 3),
+        ({"model": "mlp", "n_layers": 2}, 4),
+        ({"model": "mlp2", "activation": "square"}, 5),
+        ({"model": Phases}, 3),
+    ],
+)
+def test_scaling_the_weights_leaves_the_normalised_margin_unchanged(keys, degree, network):
+    weights = network(S3, **keys)
+    found = margin(on(weights))
+    scaled = margin(on(weights | {name: 1.7 * w for name, w in weights.items()}))
+    assert (found.degree, scaled.degree) == (degree, degree)
+    assert scaled.least == pytest.approx(1.7**degree * found.least, rel=1e-4)
+    assert scaled.normalised == pytest.approx(found.normalised, rel=1e-4, abs=0)
+    norm = math.hypot(*(w.norm().item() for w in weights.values()))
+    assert found.normalised == pytest.approx(found.least / norm**degree, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("keys", [{}, {"model": "mlp", "activation": "gelu"}, {"model": Gated}])
+def test_a_network_that_is_not_homogeneous_has_only_the_least_margin(keys, network):
+    weights = network(S3, **keys)
+    rows = zip(weights.logits(A, B).tolist(), LABELS.tolist(), strict=True)
+    least = min(z[y] - max(z[:y] + z[y + 1 :]) for z, y in rows)
+    found = margin(on(weights))
+    assert found.least == pytest.approx(least, rel=1e-5)
+    assert found.undefined == dict.fromkeys(["normalised", "degree"], NOT_HOMOGENEOUS)
+
+
+def test_the_margin_is_over_the_training_pairs_alone(trained):
+    swapped = replace(SPLIT, train=SPLIT.test, test=SPLIT.train)
+    assert margin(on(trained)).least > 0 > margin(on(trained, swapped)).least
+
+
+def sampled(loss, slope, start, sampler, chance=math.inf):
+    def gradient(w, generator):
+        return float(loss(w)), slope(w)
+
+    losses = [sampler.losses(gradient, start, seed, chance) for seed in range(4)]
+    return estimate(sampler, losses, float(loss(start)), chance)
+
+
+@pytest.mark.parametrize("held", [10, 40])
+def test_a_quadratic_has_half_as_much_as_the_dimensions_that_it_holds(held):
+    curvature = torch.cat([torch.linspace(1, 2, held), torch.zeros(50 - held)])
+    sampler = Sampler(epsilon=5e-5, nbeta=1000, gamma=1, burn_in=200, draws=2000)
+    found = sampled(
+        lambda w: curvature @ w**2 / 2, lambda w: curvature * w, torch.zeros(50), sampler
+    )
+    assert found.coefficient == pytest.approx(held / 2, rel=0.1)
+    assert 0 < found.spread < held / 10
+
+
+def test_a_fourth_power_has_a_quarter():
+    sampler = Sampler(epsilon=2e-3, nbeta=1000, gamma=0.1, burn_in=100, draws=3000)
+    found = sampled(lambda w: w**4, lambda w: 4 * w**3, torch.zeros(1), sampler)
+    assert found.coefficient == pytest.approx(1 / 4, abs=0.1)
+
+
+def test_chains_that_run_downhill_or_away_give_no_coefficient():
+    sampler = Sampler(epsilon=1e-4, nbeta=1000, gamma=1, burn_in=50, draws=50)
+    bowl = (lambda w: w @ w / 2, lambda w: w)
+    assert sampled(*bowl, torch.ones(5), sampler).undefined["coefficient"] == NO_MINIMUM
+    assert sampled(*bowl, torch.zeros(5), sampler, 1e-3).undefined["coefficient"] == TOO_FAR
+    unstable = replace(sampler, epsilon=1.0)
+    assert sampled(*bowl, torch.zeros(5), unstable).undefined["coefficient"] == TOO_FAR
+
+
+def test_the_coefficient_of_a_network(trained, network):
+    found = llc.using(**SHORT)(on(trained))
+    assert found.coefficient > 0 and "gamma=30" in found.sampler
+    with threads_at_most(2):
+        assert llc.using(**SHORT)(on(trained)) == found
+    assert llc.using(**SHORT, seed=1)(on(trained)).coefficient != found.coefficient
+    hot = llc.using(**SHORT, gamma=0.01, nbeta=0.01)(on(trained))
+    assert hot.undefined["coefficient"] == TOO_FAR
+    wrong = trained | {"W_U": -trained["W_U"]}
+    assert llc(on(wrong)).undefined["coefficient"] == UNTRAINED
+
+
+@pytest.mark.parametrize("model", ["mlp", "transformer"])
+@pytest.mark.parametrize("batch_size", [8192, 12])
+def test_the_kernels_chains_are_autograds(model, batch_size, network):
+    weights = fitted(network(S3, model=model))
+    plain = replace(weights, config=weights.config.model_copy(update={"loss": "cross_entropy64"}))
+    assert [landscape.Landscape(on(w)).has_kernel for w in (weights, plain)] == [True, False]
+    own = llc.using(**SHORT, gamma=100, nbeta=50, chains=2, batch_size=batch_size)
+    fast, slow = ([chain.rise for chain in own(on(w)).chains] for w in (weights, plain))
+    assert np.allclose(fast, slow, rtol=0.01, atol=1e-4) and np.max(fast) > 0.01
+
+
+@pytest.mark.parametrize("bad", [{"gamma": 0}, {"epsilon": -1}, {"chains": 1}, {"draws": 2.5}])
+def test_a_bad_argument_is_named(bad, trained):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        llc.using(**bad)(on(trained))
+
+
+def test_without_the_split_or_the_loss_they_say_so(trained):
+    unnamed = trained.config.model_copy(update={"loss": "mine.py:Mine@0123abcd"})
+    for c, word in [(on(trained, None), "split"), (on(replace(trained, config=unnamed)), "Mine")]:
+        assert norms(c).weight > 0 and word in norms(c).undefined["gradient"]
+        assert word in sharpness(c).undefined["eigenvalue"]
+        assert word in llc(c).undefined["coefficient"]
+    assert margin(c).least > 0

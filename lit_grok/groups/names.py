@@ -18,8 +18,8 @@ from lit_grok.groups.subgroups import prime_divisors
 FORMS = (
     "C113 (cyclic), D52 or Dih(104) (dihedral, order 104), Dic26 or Dic(104) (dicyclic), Q8, "
     "QD32, S5, A5, F20, Heis5, C25:C5@6 (semidirect), SL(2,3), GL(2,3), PSL(2,7), PGL(2,5), "
-    "SmallGroup(32,19), Group((1,2,3),(1,2)), products such as Q8xD7 or C2^5, or the path of a "
-    "Cayley table such as ./table.csv"
+    "GAP's SmallGroup(32,19), DihedralGroup(8) or Group((1,2,3),(1,2)), products such as Q8xD7 or "
+    "C2^5, or the path of a Cayley table such as ./table.csv"
 )
 
 # Any factorial from 8! on is over the limit, so a larger one is never worked out.
@@ -33,10 +33,16 @@ _FAMILIES: dict[str, tuple[Callable[[int], int], Callable[[int], np.ndarray]]] =
     "A": (lambda n: max(1, factorial(min(n, 8)) // 2), families.alternating),
     "Heis": (lambda n: n**3, families.heisenberg),
 }
-_BY_ORDER = {"dih": ("D", 2), "dic": ("Dic", 4)}
-_PREFIXES = {family.lower(): family for family in _FAMILIES} | {"sd": "QD"}
+# NAME(k) is the family's member k / step. So it is in GAP, whose dihedral groups go by their order.
+_CALLS = {
+    **dict.fromkeys(("dih", "dihedralgroup"), ("D", 2)),
+    **dict.fromkeys(("dic", "dicyclicgroup", "quaterniongroup"), ("Dic", 4)),
+    "cyclicgroup": ("C", 1),
+    "symmetricgroup": ("S", 1),
+    "alternatinggroup": ("A", 1),
+}
+_PREFIXES = {family.lower(): family for family in _FAMILIES} | {"sd": "QD", "z": "C"}
 _WORDS = _PREFIXES | {
-    "z": "C",
     "cyclic": "C",
     "dihedral": "D",
     "dicyclic": "Dic",
@@ -63,7 +69,7 @@ class _Factor:
 
 def named_table(spec: str) -> tuple[str, np.ndarray]:
     """The canonical name and the table. No table past the largest order is ever built."""
-    text = spec.lower()
+    text = spec.lower().replace("_", " ")
     if "group" in text:  # (1 2 3) is a cycle, and not the point 123
         text = re.sub(r"(?<=[0-9])\s+(?=[0-9])", ",", text)
     text = "".join(text.split())
@@ -96,10 +102,12 @@ def _power(text: str, spec: str) -> _Factor:
 def _factor(text: str, spec: str) -> _Factor:
     if match := re.fullmatch(r"c([0-9]+):c([0-9]+)(?:@(-?[0-9]+))?", text):
         return _semidirect(int(match[1]), int(match[2]), match[3], spec)
-    if match := re.fullmatch(r"(dih|dic)\(([0-9]+)\)", text):
-        family, step = _BY_ORDER[match[1]]
+    if (match := re.fullmatch(r"([a-z]+)\(([0-9]+)\)", text)) and match[1] in _CALLS:
+        family, step = _CALLS[match[1]]
         n, remainder = divmod(int(match[2]), step)
-        if remainder or not n:
+        if match[1] == "quaterniongroup" and n > 1 and not (remainder or n & (n - 1)):
+            return _member("Q", 4 * n, spec)
+        if remainder or (not n and step > 1):
             raise InputError(
                 f"group {spec!r}: the number in brackets is the order, which must be a positive "
                 f"multiple of {step}; {family}n has order {step}n"
@@ -197,6 +205,10 @@ def _suggestion(text: str) -> str:
     close = get_close_matches(word, [*_WORDS, "dih"], n=1)
     if not close:
         return "."
-    if close[0] in ("dih", "dihedral") and int(n) % 2 == 0:
-        return f"; did you mean D{n} (order {2 * int(n)}) or Dih({n}) (order {n})?"
-    return f"; did you mean {_WORDS.get(close[0], 'D')}{n}?"
+    family, k = _WORDS.get(close[0], "D"), int(n)
+    if family == "Q" and k & (k - 1):
+        return f"; did you mean Dic({k}) (order {k})?" if k % 4 == 0 else "."
+    if (step := {"D": 2, "Dic": 4}.get(family)) and k % step == 0:  # authors count them both ways
+        by_order = "Dih" if family == "D" else family
+        return f"; did you mean {family}{k} (order {step * k}) or {by_order}({k}) (order {k})?"
+    return f"; did you mean {family}{k}?"

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from lit_grok.errors import InputError
-from lit_grok.groups import is_table_path, load_group
+from lit_grok.groups import is_table_path, load_group, small_group_id
+from support.lab import analyze
 
 # Stored runs are identified by these tables. A change here orphans them.
 DIGESTS = {
@@ -103,6 +104,26 @@ def test_spellings_give_the_canonical_name(spec, name):
 
 
 @pytest.mark.parametrize(
+    ("spec", "name", "number"),
+    [
+        ("Z2xZ2", "C2xC2", (4, 2)),
+        ("A4_x_Z5", "A4xC5", (60, 9)),
+        ("DicyclicGroup(12)", "Dic3", (12, 1)),
+        ("QuaternionGroup(12)", "Dic3", (12, 1)),
+        ("QuaternionGroup(16)", "Q16", (16, 9)),
+        ("DihedralGroup(8)", "D4", (8, 3)),
+        ("CyclicGroup(2) x SymmetricGroup(4)", "C2xS4", (48, 48)),
+        ("AlternatingGroup(5)", "A5", (60, 5)),
+    ],
+)
+def test_other_peoples_names_give_the_group_that_gap_means(spec, name, number, capsys):
+    """`number` is GAP's IdGroup."""
+    assert (load_group(spec).name, small_group_id(load_group(spec))) == (name, number)
+    assert analyze("group", spec) == 0
+    assert re.match(rf"{name}\b.*order {number[0]}\b", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
     ("spec", "order"),
     [
         ("C1", 1),
@@ -133,9 +154,14 @@ def test_the_smallest_members_of_each_family(spec, order):
             )
         ],
         ("C" + "9" * 5000, "at most 2,000 characters"),
-        ("Z113", "did you mean C113?"),
+        ("Cyclic113", "did you mean C113?"),
+        ("Dicyclic12", "Dic12 (order 48) or Dic(12) (order 12)"),
+        ("Quaternion(12)", "did you mean Dic(12) (order 12)?"),
+        ("DihedralGroup(7)", "multiple of 2"),
+        ("QuaternionGroup(10)", "multiple of 4"),
+        ("CyclicGroup(0)", "1 or more"),
         ("Hies5", "did you mean Heis5?"),
-        ("D_52", "did you mean D52?"),
+        ("D(52)", "D52 (order 104) or Dih(52) (order 52)"),
         ("Dih104", "D104 (order 208) or Dih(104) (order 104)"),
         ("monster", "Accepted forms"),
         ("", "Accepted forms"),
@@ -170,6 +196,6 @@ def test_a_path_is_relative_to_the_base_and_else_to_the_working_folder(tmp_path,
     assert is_table_path("C5.csv") and is_table_path("tables/mine")
     assert not is_table_path("C25:C5@6")
     group = load_group("C5.csv", tmp_path)
-    assert (group.name, group.order) == ("C5", 2)
+    assert (group.name, group.order) == ("C5.csv", 2)
     monkeypatch.chdir(tmp_path)
     assert load_group("C5.csv") is group

@@ -31,7 +31,7 @@ from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.provenance import cpu_name
 from lit_grok.threads import one_thread
 from lit_grok.training.module import GrokModule
-from sweeps.execution.training import Training
+from sweeps.execution.training import RunInTraining
 from sweeps.planning.job import Job
 
 CASES = {  # with the epochs in one round
@@ -147,7 +147,7 @@ def measure(engine: str, config: RunConfig, epochs: int, rounds: int, peak: floa
     with tempfile.TemporaryDirectory() as folder:
         job, sample = Job(experiment, "", RunFolder(Path(folder))), Alternate()
         timer = Watcher(Spec("timer"), lambda: sample, sample)
-        run = Training(job, Manifest.new(experiment), cpu_name(), [timer])
+        run = RunInTraining(job, Manifest.new(experiment), cpu_name(), [timer])
         module = run.module
         if engine == "autograd":  # as any hook does, where there is a kernel
             module.model.register_forward_hook(lambda *_: None)

@@ -60,7 +60,7 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.trainer.module.epoch == 0 and not trainer.should_stop:
-            self._save()
+            self.save()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
@@ -84,7 +84,7 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         if self.is_closing:
             self.take_back()
         elif trainer.should_stop or time.monotonic() - self.saved_at > INTERVAL:
-            self._save()
+            self.save()
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -100,6 +100,14 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         cast(RunLogger, self.trainer.logger).rewind(stored["logs"])
         self.state.undo(stored | {"epoch": snapshot.epoch})
         self.trainer.should_stop, self.is_closing = True, False
+
+    def save(self) -> None:
+        """Write last.ckpt: now, or with users' code after the next step."""
+        snapshot, stored = self.state.capture()
+        if not snapshot.config.has_user_code:
+            return self._write(snapshot, stored)
+        self._held, self.trainer.steps_singly = (snapshot, copy.deepcopy(stored)), True
+        self.is_closing, self.trainer.should_stop = self.trainer.should_stop, False
 
     def save_diverged(self, finite: Snapshot | None) -> None:
         """Store the last finite evaluation's network, which can still be analysed."""
@@ -117,13 +125,6 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         engines = dict.fromkeys([*filter(None, manifest.engine.split("+")), *module.engines_used])
         manifest.engine = "+".join(engines)
         self.folder.write_manifest(manifest)
-
-    def _save(self) -> None:
-        snapshot, stored = self.state.capture()
-        if not snapshot.config.has_user_code:
-            return self._write(snapshot, stored)
-        self._held, self.trainer.steps_singly = (snapshot, copy.deepcopy(stored)), True
-        self.is_closing, self.trainer.should_stop = self.trainer.should_stop, False
 
     def _write(self, snapshot: Snapshot, stored: Stored) -> None:
         snapshot.save(self.folder.checkpoint_path, **stored, stopped_by=self.manifest.stopped_by)

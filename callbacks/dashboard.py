@@ -1,17 +1,14 @@
 """What TensorBoard shows besides plain curves: grouped charts, the events, and the HParams tab."""
 
-from typing import Any, cast
+from typing import Any
 
-from lightning import LightningModule, Trainer
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
-from callbacks.base import RunCallback
+from callbacks.base import RunCallback, RunView
 from lit_grok.config import BUDGET, RunConfig
 from lit_grok.runs.event_file import EventFile
-from lit_grok.training.logger import RunLogger
-from lit_grok.training.module import GrokModule
 
 _CHARTS = {
     "Learning": {
@@ -40,21 +37,22 @@ class Dashboard(RunCallback):
     def __init__(self) -> None:
         self.events_seen = 0
 
-    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
-        if module.epoch == 0:
-            self._introduce(_writer(trainer), module.config)
-        self._show_events(trainer, module)
+    def on_evaluation(self, run: RunView) -> None:
+        if run.module.epoch == 0:
+            self._introduce(run.trainer.logger.experiment, run.module.config)
+        self._show_events(run)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        cast(RunLogger, trainer.logger).plot_latest()
-        self._show_events(trainer, cast(GrokModule, pl_module))
+    def on_run_end(self, run: RunView) -> None:
+        run.trainer.logger.plot_latest()
+        self._show_events(run)
 
-    def _show_events(self, trainer: Trainer, module: GrokModule) -> None:
+    def _show_events(self, run: RunView) -> None:
+        module, writer = run.module, run.trainer.logger.experiment
         for event in module.history.events[self.events_seen :]:
-            _writer(trainer).add_values({f"events/{event.name}": event.epoch}, event.epoch)
+            writer.add_values((f"events/{event.name}",), [event.epoch], event.epoch)
             text = f"{event.name.replace('_', ' ')} at epoch {event.epoch:,}"
-            _writer(trainer).add_text(f"events/{event.name}", text, event.epoch)
-        self.events_seen = len(module.history.events)
+            writer.add_text(f"events/{event.name}", text, event.epoch)
+            self.events_seen += 1
 
     def _introduce(self, writer: EventFile, config: RunConfig) -> None:
         # The budget is left out, since a later command may raise it.
@@ -85,7 +83,3 @@ class Dashboard(RunCallback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.events_seen = state_dict["events_seen"]
-
-
-def _writer(trainer: Trainer) -> EventFile:
-    return cast(RunLogger, trainer.logger).experiment

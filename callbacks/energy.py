@@ -1,63 +1,62 @@
 """Isotypic energy of the embedding and the unembedding, at every evaluation or snapshot."""
 
 import io
+from array import array
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
-from lightning import LightningModule, Trainer
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 
-from callbacks.base import RunCallback
+from callbacks.base import RunCallback, RunView
 from callbacks.heatmap import paint_energy
-from lit_grok.instruments.energy import by_kind, measure_energy
+from lit_grok.groups import Group
+from lit_grok.instruments.energy import Kinds, energy_tags
 from lit_grok.training.logger import RunLogger
-from lit_grok.training.module import GrokModule
 
 MOST_COLUMNS = 512  # of the heat map; then every other one is dropped
 FIRST_PICTURE = 128  # evaluations; another follows at each doubling
-
-
-def energy_tags(module: GrokModule) -> list[str]:
-    """The columns of energy.csv."""
-    return [*measure_energy.tags(module.context())]
 
 
 class IsotypicEnergy(RunCallback):
     """Logs `energy/SIDE/BLOCK` and the same by kind, and draws a heat map of it over time."""
 
     def __init__(self) -> None:
-        self.columns: dict[int, torch.Tensor] = {}
+        self.columns: dict[int, Sequence[float]] = {}
         self.count, self.stride = 0, 1
+        self._named: tuple[Group, list[str], Kinds] | None = None
 
-    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
-        context = module.context()
-        measured = measure_energy(context)
-        if tags := measure_energy.tags(context):
-            module.log_dict(tags)
-        if measured.embed is not None and isinstance(module.logger, RunLogger):
-            # They follow from energy.csv, so they need no file.
-            module.logger.plot(by_kind.name, by_kind.tags(context))
+    def on_evaluation(self, run: RunView) -> None:
+        module, sides, row = run.module, run.energies(), list[float | None]()
+        if self._named is None or self._named[0] is not module.group:
+            self._named = module.group, energy_tags(module.group, sides), Kinds(module.group.blocks)
+        group, tags, kinds = self._named
+        for shares in sides.values():
+            row += shares or [None] * len(group.blocks)
+        if row:
+            run.log(dict(zip(tags, row, strict=True)))
+        embed, logger = sides.get("embed"), run.trainer.logger
+        if embed and isinstance(logger, RunLogger):  # they follow from energy.csv, so need no file
+            logger.plot(kinds.tags, partial(kinds, embed, sides.get("embed_right")))
 
-        if self.count % self.stride == 0 and measured.embed is not None:
-            self.columns[module.epoch] = torch.tensor(
-                [*measured.embed.values()], dtype=torch.float64
-            )
+        if embed and self.count % self.stride == 0:
+            self.columns[module.epoch] = array("d", embed)
             if len(self.columns) > MOST_COLUMNS:
                 self.columns = dict(list(self.columns.items())[::2])
                 self.stride *= 2
         self.count += 1
-        if self.count >= FIRST_PICTURE and self.count.bit_count() == 1:
-            self._draw(module)
+        # A picture takes as long as a hundred of a pack's evaluations, so there it comes last.
+        if run.is_alone and self.count >= FIRST_PICTURE and self.count.bit_count() == 1:
+            self.on_run_end(run)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._draw(cast(GrokModule, pl_module))
-
-    def _draw(self, module: GrokModule) -> None:
-        writer = getattr(module.logger, "experiment", None)
+    def on_run_end(self, run: RunView) -> None:
+        module, writer = run.module, getattr(run.trainer.logger, "experiment", None)
         if not (self.columns and isinstance(writer, SummaryWriter)):
             return
-        shares = torch.stack(list(self.columns.values())).numpy()
+        shares = np.array([*self.columns.values()])
         picture = paint_energy([*self.columns], shares, module.group.blocks, module.history.events)
         picture.save(png := io.BytesIO(), "PNG", compress_level=1)
         image = Summary.Image(
@@ -68,7 +67,7 @@ class IsotypicEnergy(RunCallback):
         cast(FileWriter, writer.file_writer).add_summary(summary, module.epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        shares = torch.stack(list(self.columns.values())) if self.columns else torch.empty(0)
+        shares = torch.from_numpy(np.array([*self.columns.values()]))
         return {
             "epochs": [*self.columns],
             "shares": shares,
@@ -77,5 +76,5 @@ class IsotypicEnergy(RunCallback):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.columns = dict(zip(state_dict["epochs"], state_dict["shares"], strict=True))
+        self.columns = dict(zip(state_dict["epochs"], state_dict["shares"].numpy(), strict=True))
         self.count, self.stride = state_dict["count"], state_dict["stride"]

@@ -4,9 +4,10 @@ from typing import Any, cast
 
 from lightning import LightningModule, Trainer
 
-from callbacks.base import RunCallback
+from callbacks.base import RunCallback, RunView
 from lit_grok.errors import Diverged
 from lit_grok.events import EventDetector
+from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
 
 
@@ -29,10 +30,11 @@ class Events(RunCallback):
         if evaluation and not evaluation.is_finite:
             raise Diverged(f"the loss or a weight is not finite at epoch {evaluation.epoch}")
 
-    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+    def on_evaluation(self, run: RunView) -> None:
+        module, trainer = run.module, run.trainer
         assert module.evaluation is not None
-        for logger in trainer.loggers:
-            logger.log_metrics(module.evaluation.model_dump(exclude={"epoch"}), module.epoch)
+        if isinstance(trainer.logger, RunLogger):
+            trainer.logger.record(module.evaluation.row())
         self.detector.observe(module.evaluation)
         if self.detector.is_over(module.config):
             trainer.should_stop = True

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from lightning import Trainer
 from torch.utils.tensorboard import SummaryWriter
 
-from callbacks.base import RunCallback
+from callbacks.base import RunCallback, RunView
 from lit_grok.errors import Undefined
 from lit_grok.instruments import Context
 from lit_grok.instruments.registry import Instrument
@@ -22,7 +22,8 @@ class InstrumentCallback(RunCallback):
         self.instrument = instrument
         self.reason: str | None = None
 
-    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
+    def on_evaluation(self, run: RunView) -> None:
+        module = run.module
         try:
             tags = self.instrument.tags(context_of(module))
         except Undefined as error:

@@ -5,11 +5,9 @@ from collections import deque
 from dataclasses import replace
 from typing import Any, cast
 
-from lightning import LightningModule, Trainer
 from pydantic import BaseModel
-from torch import Tensor
 
-from callbacks.base import RunCallback
+from callbacks.base import Held, RunCallback, RunView, holding
 from lit_grok.events import COMPARISON_POINTS, GROK_STREAK, SOLVED, EventDetector
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.snapshot import Snapshot
@@ -94,50 +92,47 @@ class DenseSnapshots(RunCallback):
         self.folder = folder
         self.chooser = Chooser()
         self.written: set[int] = set()
-        self.recent: deque[Snapshot] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
-        self._stored: list[tuple[int, dict[str, Tensor], dict[str, Any] | None]] = []
+        self.recent: deque[tuple[int, Held]] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Make snapshots again of the weights that last.ckpt held in the ring."""
-        now = cast(GrokModule, pl_module).snapshot() if self._stored else None
-        while now and self._stored:
-            epoch, weights, seen = self._stored.pop(0)
-            witness = Witness(**seen) if seen else None
-            self.recent.append(replace(now, epoch=epoch, weights=weights, witness=witness))
-
-    def on_evaluation(self, trainer: Trainer, module: GrokModule) -> None:
-        self.recent.append(module.as_evaluated() or module.snapshot())
-        is_dense, eval_every = module.config.snapshots == "dense", module.config.eval_every
-        history = cast(EventDetector, module.history)
-        chosen = self.chooser.choose(history, eval_every, is_dense)
-        for snapshot in self.recent:
-            if snapshot.epoch // eval_every in chosen and snapshot.epoch not in self.written:
+    def on_evaluation(self, run: RunView) -> None:
+        module, recent = run.module, self.recent
+        config, history = module.config, cast(EventDetector, module.history)
+        recent.append((now := module.epoch, run.hold()))
+        chosen = self.chooser.choose(history, config.eval_every, config.snapshots == "dense")
+        for epoch, held in recent if chosen else ():
+            if epoch // config.eval_every in chosen and epoch not in self.written:
                 self.folder.snapshots_dir.mkdir(exist_ok=True)
-                snapshot.save(self.folder.snapshot_path(snapshot.epoch))
-                self.written.add(snapshot.epoch)
-        if not is_dense:  # only a streak that is not yet confirmed can still be chosen
-            first = min([module.epoch, *([] if history.epoch_of("grok") else history.streak)])
-            while self.recent[0].epoch < first:
-                self.recent.popleft()
+                _snapshot(module, epoch, held).save(self.folder.snapshot_path(epoch))
+                self.written.add(epoch)
+        if config.snapshots != "dense":  # only a streak that is not yet confirmed can be chosen
+            is_open = history.streak and history.epoch_of("grok") is None
+            while recent[0][0] < (history.streak[0] if is_open else now):
+                recent.popleft()
 
-    def latest(self) -> Snapshot | None:
+    def latest(self, module: GrokModule) -> Snapshot | None:
         """The network of the last finite evaluation."""
         stored = max(self.written, default=-1)
-        if self.recent and self.recent[-1].epoch >= stored:
-            return self.recent[-1]
+        if self.recent and self.recent[-1][0] >= stored:
+            return _snapshot(module, *self.recent[-1])
         path = self.folder.snapshot_path(stored)
         return Snapshot.load(path) if path.exists() else None
 
     def state_dict(self) -> dict[str, Any]:
-        unwritten = (s for s in self.recent if s.epoch not in self.written)
+        unwritten = ((epoch, *held()) for epoch, held in self.recent if epoch not in self.written)
         return {
             "schedule": self.chooser.model_dump(),
             "written": sorted(self.written),
-            "recent": [
-                (s.epoch, dict(s.weights), s.witness and s.witness._asdict()) for s in unwritten
-            ],
+            "recent": [(epoch, dict(w), seen and seen._asdict()) for epoch, w, seen in unwritten],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.chooser = Chooser.model_validate(state_dict["schedule"])
-        self.written, self._stored = set(state_dict["written"]), list(state_dict["recent"])
+        self.written = set(state_dict["written"])
+        for epoch, weights, seen in state_dict["recent"]:
+            self.recent.append((epoch, holding(weights, seen and Witness(**seen))))
+
+
+def _snapshot(module: GrokModule, epoch: int, held: Held) -> Snapshot:
+    weights, witness = held()
+    now = module.as_evaluated() or module.snapshot()
+    return replace(now, epoch=epoch, weights=weights, witness=witness)

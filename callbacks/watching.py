@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, cast
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.trainer.states import TrainerFn
 
+from callbacks.base import RunCallback, RunView
 from callbacks.copy_module import CopyModule
 from callbacks.fingerprint import fingerprint
 from callbacks.loading import Watcher
@@ -90,7 +91,7 @@ def _refusal(watchers: Sequence[Watcher], what: str, epoch: int) -> RunError:
     )
 
 
-class Watching(Callback):
+class Watching(RunCallback):
     """Keeps a `CopyTrainer` up with a run in training, and passes back only a wish to stop."""
 
     def __init__(self, copy: CopyTrainer) -> None:
@@ -105,14 +106,15 @@ class Watching(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._visit(trainer, "on_train_start")
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._visit(trainer, "evaluate")
+    def on_evaluation(self, run: RunView) -> None:
+        run.pull()
+        self._visit(run.trainer, "evaluate")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._visit(trainer, "on_train_end")
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._visit(trainer, "on_fit_end")
+    def on_run_end(self, run: RunView) -> None:
+        self._visit(run.trainer, "on_fit_end")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.copy.visit("teardown", stage=stage)

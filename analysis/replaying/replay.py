@@ -86,7 +86,7 @@ class ReplayLogger(EpochLogger):
 
     def record(self, values: Mapping[str, float | None]) -> None:
         self.rows.setdefault(self.epoch(), {}).update(values)
-        self.experiment.add_values(values, self.epoch())
+        self.experiment.add_values(tuple(values), [*values.values()], self.epoch())
 
     def keep(self, training_commit: str) -> Path:
         tags = list(dict.fromkeys(tag for row in self.rows.values() for tag in row))

@@ -1,6 +1,7 @@
 """Isotypic energy: the share ‖P W‖² / ‖W‖² of a weight that lies in each block."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from lit_grok.instruments.result import NOT_FINITE, Result, Tags, because
 from lit_grok.instruments.view import Lines, Table, View
 from lit_grok.models import GroupModel, Network, as_network
 
+SIDES = ("embed", "embed_right", "unembed")
 _ONE_EMBEDDING = "both operands share one embedding"
 _ABSENT = (_ONE_EMBEDDING, NO_EMBEDDING, NO_UNEMBEDDING)
 
@@ -34,6 +36,7 @@ class Energy:
     unembed: Float[np.ndarray, "block"] | None
     embed_right: Float[np.ndarray, "block"] | None = None
     undefined: dict[str, str] = field(default_factory=dict)
+    sides: tuple[str, ...] = ()  # that the model has
 
 
 def element_rows(group: Group, weights: Network) -> dict[str, Float[Tensor, "element width"]]:
@@ -60,7 +63,9 @@ def energy(group: Group, weights: Network) -> Energy:
             undefined[side] = "the weight is all zero, so its energy is 0/0"
         else:
             shares[side] = block_energy(group, x)
-    return Energy(shares.get("embed"), shares.get("unembed"), shares.get("embed_right"), undefined)
+    return Energy(
+        shares.get("embed"), shares.get("unembed"), shares.get("embed_right"), undefined, (*sides,)
+    )
 
 
 @dataclass(frozen=True)
@@ -84,9 +89,14 @@ class EnergyByKind(Result):
 
 
 def _tags(c: Context, found: EnergyByBlock) -> Tags:
-    names = [block.name for block in c.group.blocks]
-    sides = (side for side in found.numbers() if found.undefined.get(side) not in _ABSENT)
-    return {f"energy/{s}/{n}": (getattr(found, s) or {}).get(n) for s in sides for n in names}
+    sides = [side for side in found.numbers() if found.undefined.get(side) not in _ABSENT]
+    shares = ((getattr(found, s) or {}).get(block.name) for s in sides for block in c.group.blocks)
+    return dict(zip(energy_tags(c.group, sides), shares, strict=True))
+
+
+def energy_tags(group: Group, sides: Iterable[str]) -> list[str]:
+    """The columns of energy.csv."""
+    return [f"energy/{side}/{block.name}" for side in sides for block in group.blocks]
 
 
 @instrument(name="energy", tags=_tags, stored=False)
@@ -99,11 +109,29 @@ def measure_energy(c: Context) -> EnergyByBlock:
             return because(found.undefined.get(side, _ONE_EMBEDDING))
         return dict(zip(names, shares.tolist(), strict=True))
 
-    return EnergyByBlock(*map(by_name, ("embed", "embed_right", "unembed")))
+    return EnergyByBlock(*map(by_name, SIDES))
 
 
 def _kind(block: Block) -> str:
     return f"d{block.irrep_dim}_{block.kind}"
+
+
+class Kinds:
+    """Sums one group's energies by kind. `tags` are those of `by_kind`."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.names = [*dict.fromkeys(map(_kind, blocks))]
+        self.tags = ("by_kind/concentration", *(f"by_kind/share/{name}" for name in self.names))
+        self._blocks = [(self.names.index(_kind(block)), block.baseline) for block in blocks]
+
+    def __call__(self, left: list[float], right: list[float] | None = None) -> list[float]:
+        """The concentration, and then each kind's share: of one embedding, or of two together."""
+        shares = [(x + y) / 2 for x, y in zip(left, right, strict=True)] if right else left
+        sums, divergence = [0.0] * len(self.names), 0.0
+        for (kind, baseline), share in zip(self._blocks, shares, strict=True):
+            sums[kind] += share
+            divergence += share and share * math.log(share / baseline)
+        return [-math.expm1(-divergence), *sums]
 
 
 class ByKindView(View[EnergyByKind]):
@@ -142,11 +170,6 @@ def by_kind(c: Context) -> EnergyByKind:
     sides = [[*side.values()] for side in (found.embed, found.embed_right) if side]
     if not sides:
         return EnergyByKind.lacking(found.undefined["embed"])
-    shares, kinds = (
-        [sum(both) / len(sides) for both in zip(*sides, strict=True)],
-        dict[str, float](),
-    )
-    for block, share in zip(blocks, shares, strict=True):
-        kinds[_kind(block)] = kinds.get(_kind(block), 0.0) + share
-    divergence = sum(x * math.log(x / b.baseline) for b, x in zip(blocks, shares, strict=True) if x)
-    return EnergyByKind(-math.expm1(-divergence), kinds)
+    kinds = Kinds(blocks)
+    concentration, *shares = kinds(*sides)
+    return EnergyByKind(concentration, dict(zip(kinds.names, shares, strict=True)))

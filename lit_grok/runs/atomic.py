@@ -3,7 +3,6 @@
 import os
 import uuid
 from pathlib import Path
-from typing import BinaryIO
 
 from lit_grok.errors import DamagedFile
 
@@ -11,7 +10,7 @@ _SUFFIX = ".partial"
 
 
 def write_atomic(path: Path, data: bytes | str) -> None:
-    """Afterwards `path` holds all of `data`, or else what it held before."""
+    """Write a file, which afterwards holds all of `data`, or else what it held before."""
     scratch = path.with_name(f".{uuid.uuid4().hex}{_SUFFIX}")
     try:
         with scratch.open("wb") as file:
@@ -32,53 +31,51 @@ def remove_partial_writes(folder: Path) -> None:
 
 
 class AppendOnlyFile:
-    """A file of records. It is created by the first one, and one that fails is taken back."""
+    """A file of records, which is open only while it is written. A write that fails is taken back.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.size = path.stat().st_size if path.exists() else 0
+    If it `is_buffered`, records wait for `flush`. If it `is_guarded`, another program's change to
+    its length is an error.
+    """
+
+    def __init__(self, path: Path, is_buffered: bool = False, is_guarded: bool = False) -> None:
+        self.path, self.is_buffered, self.is_guarded = path, is_buffered, is_guarded
+        self.reset()
+
+    def reset(self) -> None:
+        """Drop the records that wait, and go on from the file as it is now."""
+        self.size = self._length()
+        self._waiting: list[bytes] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.size or self._waiting)
 
     def write(self, record: bytes) -> None:
+        self._waiting.append(record)
+        if not self.is_buffered:
+            self.flush()
+
+    def flush(self, sync: bool = False) -> None:
+        """Write the records that wait. With `sync`, make all of them survive a power cut."""
+        if self.is_guarded and self.size != self._length():
+            raise DamagedFile(f"{self.path} was changed by another program during the run")
+        records, self._waiting = b"".join(self._waiting), []
+        if not (records or (sync and self.size)):
+            return
         try:
             with self.path.open("ab") as file:
-                file.write(record)
+                file.write(records)
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
         except OSError as error:
-            if self.path.exists() and self.path.stat().st_size > self.size:
+            if self._length() > self.size:
                 os.truncate(self.path, self.size)
             raise OSError(error.errno, error.strerror, str(self.path)) from error
-        self.size += len(record)
+        self.size += len(records)
 
-    def sync(self) -> None:
-        """Make the records survive a power cut."""
-        if self.size:
-            with self.path.open("ab") as file:
-                os.fsync(file.fileno())
-
-
-class GuardedFile(AppendOnlyFile):
-    """Held open until `release`, so that it can be put back if someone deletes it."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._held: BinaryIO | None = None
-
-    def write(self, record: bytes) -> None:
-        self._check()
-        super().write(record)
-        self._held = self._held or self.path.open("rb", buffering=0)
-
-    def sync(self) -> None:
-        self._check()
-        super().sync()
-
-    def release(self) -> None:
-        if self._held:
-            self._held.close()
-        self._held = None
-
-    def _check(self) -> None:
-        if self._held and not self.path.exists():
-            write_atomic(self.path, self._held.read())
-            self.release()
-        if self.size != (self.path.stat().st_size if self.path.exists() else 0):
-            raise DamagedFile(f"{self.path} was changed by another program during the run")
+    def _length(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except FileNotFoundError:
+            return 0

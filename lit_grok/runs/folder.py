@@ -62,7 +62,7 @@ class RunFolder:
         return dict(sorted(found.items()))
 
     def lock(self) -> BaseFileLock:
-        """Held by the one process that trains this run. The system frees it if that one dies."""
+        """Held for a moment by a process that takes the run. See `Locks`."""
         return FileLock(self.path / ".lock", thread_local=False)
 
     def manifest(self) -> Manifest:

@@ -15,7 +15,6 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lit_grok.models import replaced_methods
 from lit_grok.naming.user_code import is_library_class
 from lit_grok.randomness import seed_step
-from lit_grok.tasks.data import Scores
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.module import GrokModule, SeedSteps
 from lit_grok.training.optimizers import may_flush
@@ -34,7 +33,7 @@ STEP_HOOKS = (
     "on_train_epoch_end",
 )
 _FIRED_AHEAD = {"on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end"}
-_ADVICE = ("LeafSpec", "returned `None`", "Checkpoint directory .* not empty")
+_ADVICE = ("LeafSpec", "returned `None`", "Checkpoint directory .* not empty", "in eval mode")
 
 
 def hooks_used(callback: Callback | type[Callback], hooks: Iterable[str]) -> list[str]:
@@ -55,29 +54,20 @@ class _RunAhead(BetweenSteps):
             own.run_ahead(own.steps_to_evaluation - 1, time.monotonic() + BATCH_SECONDS)
 
 
-class GrokTrainer(Trainer):
-    """A Trainer whose `current_epoch` and `global_step` are the run's epoch, after a resume too.
-
-    A step through Lightning's loop costs about a millisecond. So while no callback could tell,
-    Lightning takes only the last step before each evaluation, and `run_ahead` the others.
-    """
+class QuietTrainer(Trainer):
+    """A Trainer for one process of ours. It has no end but `should_stop`, and prints nothing."""
 
     callbacks: list[Callback]
 
-    def __init__(
-        self, module: GrokModule, callbacks: Sequence[Callback], logger: Logger | None
-    ) -> None:
+    def __init__(self, callbacks: Sequence[Callback], logger: Logger | None = None) -> None:
         for chatty in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
-        self.module = module
-        self.steps_singly = False  # while the next step is to be witnessed
-        seeding = [SeedSteps()] if module.config.has_user_code else []
         warnings.filterwarnings("ignore", "GPU available but not used", module="lightning")
         super().__init__(
             accelerator="cpu",
             devices=1,
             plugins=[LightningEnvironment()],  # under SLURM too, a run is one process
-            callbacks=[_RunAhead(), *seeding, *callbacks],
+            callbacks=list(callbacks),
             logger=logger or False,
             default_root_dir=logger.log_dir if logger else None,
             max_epochs=-1,
@@ -91,6 +81,38 @@ class GrokTrainer(Trainer):
             enable_autolog_hparams=False,
             inference_mode=False,
         )
+
+    @property
+    def received_sigterm(self) -> bool:
+        """Never, since Lightning would exit with status 0 before the checkpoint."""
+        return False
+
+    def fit_quietly(self, module: LightningModule, **options: Any) -> None:
+        with warnings.catch_warnings():
+            for advice in _ADVICE:
+                warnings.filterwarnings("ignore", message=f".*{advice}")
+            try:
+                self.fit(module, **options)
+            except SystemExit as error:
+                if isinstance(error.__context__, KeyboardInterrupt):  # Lightning made it exit(1)
+                    raise KeyboardInterrupt from None
+                raise
+
+
+class GrokTrainer(QuietTrainer):
+    """A Trainer whose `current_epoch` and `global_step` are the run's epoch, after a resume too.
+
+    A step through Lightning's loop costs about a millisecond. So while no callback could tell,
+    Lightning takes only the last step before each evaluation, and `run_ahead` the others.
+    """
+
+    def __init__(
+        self, module: GrokModule, callbacks: Sequence[Callback], logger: Logger | None
+    ) -> None:
+        self.module = module
+        self.steps_singly = False  # while the next step is to be witnessed
+        seeding = [SeedSteps()] if module.config.has_user_code else []
+        super().__init__([_RunAhead(), *seeding, *callbacks], logger)
         self.strategy.connect(module)
         module.trainer, module.logs_at_once = self, True
 
@@ -107,38 +129,25 @@ class GrokTrainer(Trainer):
         return self.module.evaluation_due
 
     @property
-    def received_sigterm(self) -> bool:
-        """Never, since Lightning would exit with status 0 before the checkpoint."""
-        return False
-
-    @property
     def steps_to_evaluation(self) -> int:
         return -(self.module.epoch + 1) % self.module.config.eval_every + 1
 
     def run(self) -> None:
         """Fit the module, until it or a callback sets `should_stop`."""
-        with warnings.catch_warnings():
-            for advice in _ADVICE:
-                warnings.filterwarnings("ignore", message=f".*{advice}")
-            try:
-                self.seed()
-                self.fit(self.module, datamodule=self.module.data)
-            except SystemExit as error:
-                if isinstance(error.__context__, KeyboardInterrupt):  # Lightning made it exit(1)
-                    raise KeyboardInterrupt from None
-                raise
+        self.seed()
+        self.fit_quietly(self.module, datamodule=self.module.data)
 
-    def seed(self, offset: int = 0) -> None:
+    def seed(self) -> None:
         """Seed the generators for this epoch, if there is users' code to draw from them."""
         if self.module.config.has_user_code:
-            seed_step(self.module.config.seed, max(0, self.module.epoch + offset))
+            seed_step(self.module.config.seed, self.module.epoch)
 
     def fire(self, hook: str, *args: Any, **kwargs: Any) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(self, self.module, *args, **kwargs)
 
     @torch.no_grad()
-    def evaluate(self, scores: Scores | None = None) -> None:
+    def evaluate(self) -> None:
         """Run one validation with all its hooks, outside Lightning's loop."""
         batch, modes = self.module.data.all_pairs, {m: m.training for m in self.module.modules()}
         self.validating = True
@@ -147,7 +156,7 @@ class GrokTrainer(Trainer):
         self.fire("on_validation_epoch_start")
         self.module.on_validation_epoch_start()
         self.fire("on_validation_batch_start", batch, 0)
-        self.module.record_evaluation(scores)
+        self.module.record_evaluation()
         self.fire("on_validation_batch_end", None, batch, 0)
         self.fire("on_validation_epoch_end")
         self.module.on_validation_epoch_end()

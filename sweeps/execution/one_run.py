@@ -78,10 +78,11 @@ def train(
     with _bar(job, plan.epoch_reached(job), progress) as bar, _interruptible() as stop, isolated():
 
         def hear(updates: list[Update]) -> None:
-            heard[:] = updates
-            if updates[0].note:
-                warnings.warn(updates[0].note, stacklevel=2)
-            _show(bar, job, updates[0])
+            for update in updates:
+                heard[:] = [update]
+                if update.note:
+                    warnings.warn(update.note, stacklevel=2)
+                _show(bar, job, update)
 
         worker = Worker(run_settings, hear, stop.is_set, REFRESH_SECONDS, lambda: hardware.cores)
         worker.train([job])

@@ -1,94 +1,93 @@
-"""Trains several runs as one pack, while each run's callbacks see that run alone."""
+"""Trains a queue of runs of one shape as a pack: one module, under one `Trainer.fit`."""
 
-import math
-from collections.abc import Callable
-from functools import partial
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import cast
 
-from lightning.pytorch.trainer.states import TrainerFn
+from lightning import Callback, LightningModule, Trainer
 
-from lit_grok.errors import Diverged, RunError
-from lit_grok.tasks.data import Scores
-from lit_grok.threads import denormals_flushed
-from lit_grok.training.engines.pack import MOST_EPOCHS, PackStep
-from sweeps.execution.training import Training
+from callbacks import checkpoint
+from callbacks.base import OverRuns
+from callbacks.dashboard import Dashboard
+from callbacks.energy import IsotypicEnergy
+from callbacks.events import Events
+from callbacks.snapshots import DenseSnapshots
+from callbacks.watching import Watching
+from lit_grok.training.engines.stacked import VmapEngine
+from lit_grok.training.packs.member import Member
+from lit_grok.training.packs.module import PackModule
+from lit_grok.training.trainer import QuietTrainer
+from sweeps.execution.ledger import Ledger
+from sweeps.execution.training import RunInTraining
+from sweeps.planning.job import Job
 
-# Does some of one run's work, and tells whether the run goes on.
-Advance = Callable[[Training, Callable[[], None]], bool]
-
-
-def train_pack(runs: list[Training], device: str, advance: Advance) -> None:
-    """A run that ends, diverges or fails leaves the pack, and the rest are stacked again.
-
-    One that a callback changes or hooks takes its further steps alone, in turn with the pack's.
-    """
-    runs = [run for run in runs if advance(run, partial(_guarded, run, partial(_start, run)))]
-    step: PackStep | None = None
-    while runs:
-        stacked = [run for run in runs if _can_stack(run)]
-        modules = [run.module for run in stacked]
-        scores: dict[Training, Scores] = {}
-        if stacked:
-            if step is None or step.modules != modules:
-                step = None  # its memory is free before the next takes any
-                step = PackStep(modules, device)
-            with denormals_flushed():
-                if not any(module.evaluation_due for module in modules):
-                    step.advance(
-                        min(MOST_EPOCHS, *(r.trainer.steps_to_evaluation for r in stacked))
-                    )
-                scores = dict(zip(stacked, step.evaluate(), strict=True))
-        visits = {run: partial(_visit, run, scores.get(run)) for run in runs}
-        runs = [run for run in runs if advance(run, partial(_guarded, run, visits[run]))]
+SAVING_SHARE = 0.1  # of a large pack's time, which may make checkpoints rarer than every INTERVAL
 
 
-def _can_stack(run: Training) -> bool:
-    (optimizer,) = run.trainer.optimizers
-    is_hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    return run.module.is_plain() and not (run.manifest.changed_by or is_hooked)
-
-
-def _start(run: Training) -> None:
-    """What Lightning does before a fit's first epoch."""
-    trainer, module = run.trainer, run.module
-    trainer.state.fn, trainer.training = TrainerFn.FITTING, True
-    trainer.datamodule = module.data  # type: ignore[attr-defined]
-    for callback in trainer.callbacks:
-        vars(callback).update(log=module.log, log_dict=module.log_dict)
-    trainer.seed()
-    trainer.fire("setup", stage=TrainerFn.FITTING)
-    trainer.strategy.setup_optimizers(trainer)
-    trainer.fire("on_fit_start")
-    if not trainer.should_stop:
-        trainer.fire("on_train_start")
-        if module.evaluation_due:
-            trainer.evaluate()
-
-
-def _visit(run: Training, scores: Scores | None) -> None:
-    """What it does from the end of one batch to the next."""
-    trainer = run.trainer
-    if not trainer.can_run_ahead():
-        raise RunError("a callback has hooked each step in mid-run; train this run without a pack")
-    if scores is None:
-        trainer.run_ahead(min(MOST_EPOCHS, trainer.steps_to_evaluation), math.inf)
-    trainer.seed(-1)
-    if run.module.evaluation_due:
-        trainer.evaluate(scores)
-    trainer.fire("on_train_epoch_end")  # only our own callbacks have this hook in a pack
-
-
-def _guarded(run: Training, work: Callable[[], None]) -> None:
-    """Then ends the run if it has stopped or diverged."""
+def train_pack(jobs: Sequence[Job], slots: int, engine: type[VmapEngine], ledger: Ledger) -> None:
+    """Train `slots` of the jobs at a time. An error in the step that they share fails those."""
+    kinds = Events, DenseSnapshots, IsotypicEnergy, Dashboard, Watching
+    queue = _Queue(jobs, slots, ledger)
     try:
-        work()
-        if run.trainer.should_stop:
-            run.trainer.fire("on_train_end")
-            run.trainer.fire("on_fit_end")
-            run.trainer.fire("teardown", stage=TrainerFn.FITTING)
-            run.close()
-    except Exception as error:
-        run.trainer.fire("on_exception", error)
-        if not isinstance(error, Diverged):
-            raise
-        run.record_divergence()
-        run.close()
+        trainer = QuietTrainer([*map(OverRuns, kinds), queue])
+        trainer.fit_quietly(PackModule(engine, ledger.settings.device, ledger.settings.most_frac))
+    except Exception as error:  # such as a card that is out of memory
+        for job in (*(run.job for run in queue.runs.values()), *queue.waiting):
+            ledger.fail(job, error)
+
+
+class _Queue(Callback):
+    """Fills a pack's free slots from the jobs that wait, saves its runs, and lets ended ones go."""
+
+    def __init__(self, jobs: Sequence[Job], slots: int, ledger: Ledger) -> None:
+        self.waiting, self.slots, self.ledger = deque(jobs), slots, ledger
+        self.runs: dict[Member, RunInTraining] = {}
+        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        ledger, new, busy = self.ledger, [], []
+        while self.waiting and len(self.runs) < self.slots and not ledger.stopping():
+            # To wait for another command while holding runs could make both wait for ever.
+            if not ledger.take(job := self.waiting.popleft(), may_wait=not self.runs):
+                busy += [job] if ledger.settings.wait_for_locks else []
+                continue
+            with ledger.guard(job):
+                if run := ledger.open(job):
+                    self.runs[member := run.enter_pack()] = run
+                    new.append(member)
+        self.waiting += busy
+        ledger.send()
+        cast(PackModule, pl_module).admit(new, may_shrink=not self.waiting)
+        self._let_go(cast(PackModule, pl_module))
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_stopping = self.ledger.between_steps()
+        for member in self.runs if is_stopping else ():
+            member.should_stop = True
+        self._let_go(cast(PackModule, pl_module))
+        interval = max(checkpoint.INTERVAL, self._saving_seconds / SAVING_SHARE)
+        if time.monotonic() - self._saved_at > interval:
+            self._save()
+            self._let_go(cast(PackModule, pl_module))
+        trainer.should_stop = is_stopping or not (self.runs or self.waiting)
+
+    def _save(self) -> None:
+        start = time.monotonic()
+        for member, run in self.runs.items():
+            try:
+                member.pull()
+                run.checkpoint.save()
+            except Exception as error:
+                member.error = error
+        self._saved_at = time.monotonic()
+        self._saving_seconds = self._saved_at - start
+
+    def _let_go(self, pack: PackModule) -> None:
+        for member in [m for m in self.runs if m.should_stop or m.has_diverged or m.error]:
+            run = self.runs.pop(member)
+            with self.ledger.guard(run.job):
+                run.leave_pack()
+                self.ledger.close(run)
+            pack.dismiss(member)
+        self.ledger.send()

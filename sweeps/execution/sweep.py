@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from filelock import Timeout
 from rich.console import Console
 
 from lit_grok import allowance
 from lit_grok.command import tell
 from lit_grok.runs.answers import TABLES, write_answers
+from lit_grok.runs.locks import Locks
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests, write_results
 from sweeps.execution.catching_up import missed_by, replay_missed
@@ -36,6 +36,7 @@ from sweeps.terminal.summary import print_answers, print_outcome
 from sweeps.tune.cluster import check_address
 from sweeps.tune.runners import on_cluster, on_this_machine
 
+WAVE = 32  # runs that a threshold or a search tries at once on a card, if it has that many to try
 RESULTS_SECONDS = 15.0  # between rebuilds of results.csv while runs are ending
 
 
@@ -91,21 +92,39 @@ class SweepCommand:
         # Runs that another command holds are passed over at first, and waited for at the end.
         for wait in (True,) if self.inquiry else (False, True):
             if jobs and not self.stop():
-                settings = self.options.settings(hardware, wait)
+                settings = replace(
+                    self.options.settings(hardware, wait), most_frac=self._most_frac()
+                )
+                jobs = [*jobs, *self._asked_for(settings, len(jobs))]
                 trials = allocate(jobs, hardware, self.options.pack, settings)
                 self.progress.at_once = trials.at_once
                 more = partial(self._more, hardware, settings)
                 runner.run(replace(trials, more=more), self.stop, self._hear)
                 jobs = [job for job in jobs if self.progress.latest[job.name].state == "busy"]
 
+    def _most_frac(self) -> float:
+        """The largest `train_frac` that an inquiry may try, if it varies that."""
+        points = [*self.inquiry.points.values()][:1] if self.inquiry else []
+        return max(
+            (float(x) for p in points for x in p.question.samples.get("train_frac", ())), default=0
+        )
+
     def _more(self, hardware: Hardware, settings: Settings) -> list[list[Job]]:
-        if not self.inquiry or self.stop():
-            return []
-        if not (jobs := self.inquiry.more()):
-            return []
-        self.progress.add(jobs)
-        self.progress.to_come = self.inquiry.to_come()
-        return allocate(jobs, hardware, self.options.pack, settings).trials
+        jobs = self._asked_for(settings, 0)
+        return allocate(jobs, hardware, self.options.pack, settings).trials if jobs else []
+
+    def _asked_for(self, settings: Settings, have: int) -> list[Job]:
+        """An inquiry's next runs: enough for a free core, or to fill a pack that has `have`."""
+        jobs: list[Job] = []
+        enough = (self.options.pack or WAVE) if settings.packed else 1
+        while self.inquiry and have + len(jobs) < enough and not self.stop():
+            if not (more := self.inquiry.more()):
+                break
+            jobs += more
+        if self.inquiry and jobs:
+            self.progress.add(jobs)
+            self.progress.to_come = self.inquiry.to_come()
+        return jobs
 
     def _runner(self) -> AbstractContextManager[Runner]:
         options, out = self.options, self.plan.out
@@ -122,8 +141,9 @@ class SweepCommand:
                     continue
                 update = replace(update, state="failed")
                 job = self.progress.jobs[update.run]
-                with suppress(OSError, Timeout), job.folder.lock().acquire(timeout=0):
-                    record_failure(job, update.error or "")
+                with suppress(OSError), Locks(self.plan.out) as locks:
+                    if locks.take(job.folder):
+                        record_failure(job, update.error or "")
             if self.inquiry and update.state in ENDED:
                 self.inquiry.hear(update)
             self.progress.hear(update)
@@ -148,8 +168,9 @@ class SweepCommand:
         """Store the larger budget of each run that stops where it stands under that one too."""
         for job in self.plan.jobs:
             if self.plan.is_done(job) and self.plan.stored[job.name].config != job.config:
-                with suppress(Timeout), job.folder.lock().acquire(timeout=0):
-                    job.folder.write_manifest(with_larger_budget(job))
+                with Locks(self.plan.out) as locks:
+                    if locks.take(job.folder):
+                        job.folder.write_manifest(with_larger_budget(job))
 
     def _conclude(self) -> int:
         plan, latest = self.plan, self.progress.latest

@@ -2,24 +2,26 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
 
 from callbacks.checkpoint import LastCheckpoint
 from callbacks.copy_module import CopyModule
 from callbacks.dashboard import Dashboard
-from callbacks.energy import IsotypicEnergy, energy_tags
+from callbacks.energy import IsotypicEnergy
 from callbacks.events import Events
 from callbacks.loading import Watcher
 from callbacks.snapshots import DenseSnapshots
 from callbacks.watching import CopyTrainer, Watching
 from lit_grok.errors import DamagedFile, Diverged, NotRepeated, RunError
 from lit_grok.events import Evaluation, Event
-from lit_grok.experiment import Experiment
+from lit_grok.instruments.energy import SIDES, element_rows, energy_tags
 from lit_grok.models import hook_tables
 from lit_grok.naming import registry
 from lit_grok.naming.kinds import MODIFIER
@@ -29,6 +31,7 @@ from lit_grok.runs.provenance import provenance
 from lit_grok.runs.snapshot import Snapshot, read_checkpoint
 from lit_grok.training.logger import RunLogger
 from lit_grok.training.module import GrokModule
+from lit_grok.training.packs.member import Member
 from lit_grok.training.trainer import BetweenSteps, GrokTrainer
 from sweeps.planning.job import Job
 
@@ -61,11 +64,12 @@ class _Stopper(BetweenSteps):
             self.manifest.stopped_by = self.manifest.stopped_by or self.culprit()
 
 
-class Training:
+class RunInTraining:
     """One run, resumed from last.ckpt where there is one. The caller holds the folder's lock.
 
     `device` is its name for the manifest, and `offload` torch's, unless it is the CPU.
-    `instances` are a script's own modifiers, by the keys of their specs.
+    `instances` are a script's own modifiers, by the keys of their specs. In a pack, which the
+    device's name tells, `trainer` is the run's `Member`.
     """
 
     def __init__(
@@ -86,7 +90,7 @@ class Training:
         self.job, self.folder, self.manifest = job, job.folder, manifest
         self._device, self._offload, self._should_stop = device, offload, should_stop
         self._watchers, self._instances = watchers, instances
-        self.closed = False
+        self._in_pack = device.endswith(IN_PACK)
         self._assemble()
         self._resume()
         self.folder.error_path.unlink(missing_ok=True)
@@ -115,33 +119,71 @@ class Training:
         self.close()
 
     def record_divergence(self) -> None:
-        module, finite = self.module, self.snapshots.latest()
+        module, finite = self.module, self.snapshots.latest(self.module)
         module.history.events.append(Event(name="diverged", epoch=module.epoch))
         module.epoch = finite.epoch if finite else module.epoch
         self.checkpoint.save_diverged(finite)
         self._close_dashboard()
 
+    def enter_pack(self) -> Member:
+        """Finish the resume and greet the watchers, as the start of a fit does for a run alone."""
+        member: Any = self.trainer
+        both = member, self.module
+        for watching in self._watching:
+            watching.setup(*both, TrainerFn.FITTING)
+        self.checkpoint.after_setup(*both)
+        self.checkpoint.on_train_start(*both)
+        for watching in self._watching:
+            watching.on_fit_start(*both)
+            watching.on_train_start(*both)
+        member.should_stop |= self.manifest.stopped_by is not None
+        member.should_stop |= self.module.history.is_over(self.module.config)
+        return member
+
+    def leave_pack(self) -> None:
+        """Save and close a run that has stopped or diverged, or raise the error that it met."""
+        member: Any = self.trainer
+        both = member, self.module
+        if member.error:
+            for watching in self._watching:
+                watching.on_exception(*both, member.error)
+            raise member.error
+        member.pull()
+        if member.has_diverged:
+            self.record_divergence()
+            return self.close()
+        if not self.module.history.is_over(self.module.config):
+            self.manifest.stopped_by = self.manifest.stopped_by or self._culprit()
+        self.checkpoint.save()
+        self._close_dashboard()
+        for watching in self._watching:
+            watching.on_train_end(*both)
+            watching.on_run_end(member)
+            watching.teardown(*both, TrainerFn.FITTING)
+        self.close()
+
     def close(self) -> None:
         """Write the status. It comes last, so a run that is killed before is taken up again."""
+        self.logger.flush()
         self.manifest.status = self.manifest.outcome()
         self.manifest.has_finished |= self.manifest.finished
         self.checkpoint.write_manifest()
-        self.closed = True
-
-    def release(self) -> None:
-        self.logger.release()
 
     def _assemble(self) -> None:
         """Make the module, its callbacks and its Trainer, as they are at epoch 0."""
-        experiment = Experiment(self.manifest.config, self.job.experiment.task)
+        experiment = replace(self.job.experiment, config=self.manifest.config)
         self.module = module = GrokModule(experiment)
         module.offload = self._offload
         both = zip(module.config.specs("modifiers"), module.modifiers, strict=True)
         module.modifiers = [self._instances.get(spec.key, made) for spec, made in both]
-        metrics = [key for key in Evaluation.model_fields if key != "epoch"]
-        energies = energy_tags(module)
+        accuracies: dict[str, Any] = dict.fromkeys(module.data.accuracy_sets, 0)
+        metrics = [
+            *Evaluation(epoch=0, train_loss=0, test_loss=0, weight_norm=0, **accuracies).row()
+        ]
+        sides = element_rows(module.group, module.weights)
+        energies = energy_tags(module.group, (side for side in SIDES if side in sides))
         tables = {self.folder.metrics_path.name: metrics, self.folder.energy_path.name: energies}
-        self.logger = RunLogger(module, self.folder.path, tables)
+        self.logger = RunLogger(module, self.folder.path, tables, self._in_pack)
         self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
         # On a card, a user's model may have operations whose bits do not repeat.
         arithmetic = "" if self._offload else f"{self._device} {provenance()!r}"
@@ -150,16 +192,18 @@ class Training:
         self._lightnings = {w.name: w.make() for w in self._watchers if w.is_lightnings}
         others = [w for w in self._watchers if not w.is_lightnings and w.name != "energy"]
         self._copies = [CopyTrainer(CopyModule(experiment), others, self.logger)] if others else []
-        callbacks: list[Callback] = [
-            LambdaCallback(on_fit_start=self.checkpoint.after_setup),
-            *(self.events, self.snapshots, IsotypicEnergy(), Dashboard()),
-            *module.modifiers,
-            *map(Watching, self._copies),
-            *self._lightnings.values(),
-            _Stopper(self._should_stop, self._culprit, self.manifest),
-            self.checkpoint,
-        ]
-        self.trainer = GrokTrainer(module, callbacks, self.logger)
+        self._watching = [*map(Watching, self._copies)]
+        ours: list[Callback] = [self.events, self.snapshots, IsotypicEnergy(), Dashboard()]
+        if self._in_pack:
+            self.trainer = cast(GrokTrainer, Member(module, [*ours, *self._watching], self.logger))
+        else:
+            callbacks = [
+                LambdaCallback(on_fit_start=self.checkpoint.after_setup),
+                *(*ours, *module.modifiers, *self._watching, *self._lightnings.values()),
+                _Stopper(self._should_stop, self._culprit, self.manifest),
+                self.checkpoint,
+            ]
+            self.trainer = GrokTrainer(module, callbacks, self.logger)
         self.checkpoint.attach([self.trainer, *self._copies])
         module.history = self.events.detector
 
@@ -188,7 +232,7 @@ class Training:
         # arithmetic has changed. Then they belong to a history that the run no longer has.
         manifest.note_use(provenance(), self._device)
         is_mixed = manifest.devices != [self._device] or "+" in manifest.engine
-        if manifest.resumed_with or is_mixed or self._device.endswith(IN_PACK):
+        if manifest.resumed_with or is_mixed or self._in_pack:
             stored = folder.snapshot_paths().items()
             if newer := [path for epoch, path in stored if epoch not in self.snapshots.written]:
                 self._set_aside(newer)

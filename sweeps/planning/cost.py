@@ -5,14 +5,17 @@ The factors were fitted to whole runs. `benchmarks/estimates.py` compares them w
 
 import math
 from collections.abc import Sequence
+from importlib.util import find_spec
 
-from lit_grok.training.engines.choice import has_kernel
+from lit_grok.training.engines import fused
+from lit_grok.training.engines.choice import EngineName, can_pack, has_kernel
 from sweeps.planning.job import Job, Settings
 from sweeps.planning.size import Size, planned_size
 from sweeps.planning.speeds import speeds
 
 PROCESS_BYTES = 600 * 10**6  # torch, Lightning and Numba, imported
 CONTEXT_BYTES = 800 * 10**6  # on a card, for each process
+MOST_IN_PACK = 2048
 RAY_BYTES = 700 * 10**6  # its servers, and the command
 
 
@@ -43,15 +46,24 @@ def start_seconds(with_ray: bool) -> float:
 def disk_bytes(job: Job) -> int:
     """Estimate the folder's size, for a run that groks and uses its whole budget."""
     dense = 90 + 20 * math.log10(evaluations := _evaluations(job))
-    snapshots = min(evaluations, dense if job.config.snapshots == "dense" else 5)
+    snapshots = min(evaluations, dense if job.config.snapshots == "dense" else 7)
     weights, table = 4 * size_of(job).weights, 8 * job.group.order**2
     logs = evaluations * (150 + 25 * job.group.order)
     return int((snapshots + 1) * (weights + table) + _copies_in_checkpoint(job) * weights + logs)
 
 
 def trial_bytes(jobs: Sequence[Job], settings: Settings) -> int:
-    """The host's memory for one process that trains these together."""
-    return PROCESS_BYTES + sum(run_bytes(job, settings) for job in jobs)
+    """The host's memory for one process that trains these: a run alone, or a pack's queue."""
+    at_once = pack_size(jobs, settings) if len(jobs) > 1 else 1
+    return PROCESS_BYTES + at_once * max(run_bytes(job, settings) for job in jobs)
+
+
+def pack_size(jobs: Sequence[Job], settings: Settings, engine: EngineName = "pack") -> int:
+    """How many of these runs, which have one shape, a pack holds at once."""
+    job = max(jobs, key=lambda job: (job.config.train_frac, _copies_in_checkpoint(job)))
+    on_host = (settings.host_bytes - PROCESS_BYTES) / run_bytes(job, settings)
+    on_card = settings.card_bytes / pack_bytes(job, engine)
+    return max(1, int(min(len(jobs), settings.pack or MOST_IN_PACK, on_host, on_card)))
 
 
 def run_bytes(job: Job, settings: Settings) -> int:
@@ -69,10 +81,30 @@ def run_bytes(job: Job, settings: Settings) -> int:
     return held + int((8 * _pairs_a_step(job) + 4 * evaluated) * size.values)
 
 
-def pack_bytes(job: Job) -> int:
-    """Device memory: activations of a step, which its graph holds, and of an evaluation."""
-    size, pairs = size_of(job), _pairs_a_step(job) + job.group.order**2
-    return math.ceil(pairs * (8 * size.values + 48)) + 4 * 10 * size.weights
+def pack_bytes(job: Job, engine: EngineName = "pack") -> int:
+    """A slot's memory on the device: its state, its ring, a step and an evaluation."""
+    c, n, size = job.config, job.group.order, size_of(job)
+    kept = 4 * 24 * size.weights + 100 * n**2
+    if engine == "fused":  # no activation of the width d_mlp reaches memory
+        classes, width = (max(64, 2 ** math.ceil(math.log2(x))) for x in (n, c.d_model))
+        planes = 24 * width * n**2 if c.model == "transformer" else 4 * classes * (n + 32) * n
+        return kept + planes + 16 * c.d_mlp * (n // 32 + 2) * (classes + n + width)
+    return kept + math.ceil((_pairs_a_step(job) + n**2) * (8 * size.values + 48))
+
+
+def card_seconds(job: Job) -> tuple[float, float]:
+    """An epoch on an H100: the part that a pack's runs share, and that of each one.
+
+    The figures are those of the engines' prototypes, so the product's pace may differ.
+    """
+    c, n = job.config, job.group.order
+    pairs = 3 * _pairs_a_step(job) + n**2 / c.eval_every
+    products = pairs * size_of(job).multiply_adds_a_pair
+    if not can_pack(c):
+        return 2e-3 + 1.3e-13 * products, 0.0
+    if fused.is_written_for(c, n) and find_spec("triton"):
+        return 4e-4, 3e-14 * products
+    return 7.5e-4, 1.3e-13 * products
 
 
 def _pairs_a_step(job: Job) -> float:

@@ -1,5 +1,6 @@
 """What the command hands to whoever trains, and what it hears back. Neither needs torch."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -52,6 +53,10 @@ class Settings:
     wait_for_locks: bool = False  # else a run that another command holds is reported as busy
     card: int = 0  # torch's index, in the process that trains
     may_use_cpu: bool = True  # where the card fails its check
+    pack: int | None = None  # the most runs that a pack is asked to hold at once
+    host_bytes: float = math.inf  # that each pack may take
+    card_bytes: float = math.inf
+    most_frac: float = 0.0  # of a question about `train_frac`, whose runs then share packs
     instances: Mapping[str, Any] = field(default_factory=dict)  # a script's modifiers, by spec key
 
     def engine(self, job: Job) -> EngineName:

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lit_grok.config import SHAPE, RunConfig
-from sweeps.planning.cost import CONTEXT_BYTES, PROCESS_BYTES, pack_bytes, run_bytes, trial_bytes
+from sweeps.planning.cost import CONTEXT_BYTES, pack_bytes, trial_bytes
 from sweeps.planning.hardware import USABLE_ON_CARD, Hardware
 from sweeps.planning.job import Job, Settings
 
-MOST_IN_PACK = 64
 MOST_PACKS_ON_CARD = 16  # while one pack's callbacks run on the host, the card steps another
 
 Jobs = list[Job]  # of one trial
@@ -28,8 +27,9 @@ class Allocation:
 
     def take(self, running: Iterable[Jobs] = ()) -> Jobs | None:
         """The first trial that memory holds beside those. None is final only if there are none."""
-        self.trials.extend([] if self.trials else self.more())
         used = sum(trial_bytes(trial, self.settings) for trial in running)
+        if not (self.trials or (used and self.settings.packed)):  # a pack waits for a whole wave
+            self.trials.extend(self.more())
         for index, trial in enumerate(self.trials[:1000]):
             if not used or used + trial_bytes(trial, self.settings) <= self.memory:
                 return self.trials.pop(index)
@@ -39,9 +39,10 @@ class Allocation:
 def allocate(
     jobs: Sequence[Job], hardware: Hardware, pack: int | None, settings: Settings
 ) -> Allocation:
-    """Make trials: one run a core, in order; or packs, of `pack` runs or sized to the cards.
+    """Make trials: one run a core, in order; or queues for packs, of `pack` runs at once.
 
-    A run that no pack takes is a trial of its own, on the same device.
+    Without `pack`, a pack is as large as memory allows. A run that no pack takes is
+    a trial of its own, on the same device.
     """
     cards, least = hardware.cards, min(trial_bytes([job], settings) for job in jobs)
     at_once = max(1, int(min(hardware.cores, hardware.memory / least)))
@@ -53,29 +54,26 @@ def allocate(
         on_card = max(1, min(most, at_once // len(cards), fit))
         at_once, card_bytes = min(at_once, len(cards) * on_card), usable / on_card - CONTEXT_BYTES
 
-    def largest_pack(job: Job) -> int:
-        on_host = (hardware.memory / at_once - PROCESS_BYTES) / run_bytes(job, settings)
-        asked = pack or (MOST_IN_PACK if cards else 1)
-        return max(1, int(min(asked, on_host, card_bytes / pack_bytes(job))))
-
+    host_bytes = hardware.memory / at_once
+    settings = replace(settings, pack=pack, host_bytes=host_bytes, card_bytes=card_bytes)
     alone = [[job] for job in jobs if settings.engine(job) != "pack"]
     packable = [job for job in jobs if settings.engine(job) == "pack"]
     # Each pack costs the card about what four runs cost the host. This balances the two.
-    balanced = min(at_once, math.ceil(math.sqrt(len(packable) * len(cards) / 4)))
-    trials = _packs(packable, 1 if pack else balanced, largest_pack) + alone
+    wanted = len(packable) / pack if pack else math.sqrt(len(packable) * len(cards) / 4)
+    trials = _queues(packable, min(at_once, math.ceil(wanted)), settings) + alone
     share = math.floor(1000 / on_card) / 1000 if cards else 0.0
     return Allocation(trials, settings, at_once, hardware.memory, share)
 
 
-def _packs(jobs: Sequence[Job], at_least: int, largest: Callable[[Job], int]) -> list[Jobs]:
+def _queues(jobs: Sequence[Job], count: int, settings: Settings) -> list[Jobs]:
+    """Cut the jobs into about `count` queues, each of one shape."""
+    keys = [k for k in RunConfig.marked(SHAPE) if not (k == "train_frac" and settings.most_frac)]
     shapes: dict[tuple[object, ...], list[Job]] = {}
     for job in jobs:
         setting = job.config.setting()
-        shape = job.group.order, *map(setting.get, RunConfig.marked(SHAPE))
-        shapes.setdefault(shape, []).append(job)
-    packs = []
+        shapes.setdefault((job.group.order, *map(str, map(setting.get, keys))), []).append(job)
+    queues = []
     for alike in shapes.values():
-        count = math.ceil(len(alike) / min(map(largest, alike)))
-        size = math.ceil(len(alike) / max(count, at_least * len(alike) // len(jobs)))
-        packs += [alike[start : start + size] for start in range(0, len(alike), size)]
-    return packs
+        parts = max(1, count * len(alike) // len(jobs))
+        queues += [alike[start::parts] for start in range(min(parts, len(alike)))]
+    return queues

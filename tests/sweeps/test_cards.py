@@ -14,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 import sweeps.planning.hardware
 from lit_grok import GrokModule, RunConfig
 from lit_grok.errors import RunError
-from lit_grok.training.engines.pack import check_gradients
+from lit_grok.training.engines.checking import check_gradients
+from lit_grok.training.engines.stacked import VmapEngine
 from sweeps import train
 from sweeps.planning.cards import Card, showing_only
 from sweeps.planning.hardware import Hardware
@@ -118,17 +119,18 @@ class Miscomputing(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.Tensor.to and args[1:] == ("cuda",):
             return args[0] * self.factor if args[0].is_floating_point() else args[0]
-        return function(*args, **kwargs or {})
+        on_cpu = {key: "cpu" if key == "device" else x for key, x in (kwargs or {}).items()}
+        return function(*args, **on_cpu)
 
 
 @pytest.mark.parametrize("keys", [{}, {"model": "mlp2"}, {"n_layers": 2, "bias": True}])
 def test_the_check_passes_a_sound_card_and_no_other(keys):
-    modules = [GrokModule(RunConfig(group="D12", seed=seed, **keys)) for seed in range(2)]
+    module = GrokModule(RunConfig(group="D12", **keys))
     with Miscomputing(1.0):
-        check_gradients(modules, "cuda")
+        check_gradients(VmapEngine, module, "cuda")
     for factor in (1.03, torch.nan):
         with Miscomputing(factor), pytest.raises(RunError, match="away from the CPU's"):
-            check_gradients(modules, "cuda")
+            check_gradients(VmapEngine, module, "cuda")
 
 
 def test_a_card_that_fails_the_check_trains_nothing(tiny_sweep, tmp_path, monkeypatch, capsys):

@@ -1,14 +1,17 @@
 """Packs against runs that train alone."""
 
 import numpy as np
+import psutil
 import pytest
 import torch
-from support.lab import TINY, analyze, callback, curves, only_run, sweep
+from support.lab import TINY, analyze, callback, curves, only_run, record, rows, sweep
 
-from lit_grok.runs.folder import runs_in
-from lit_grok.training.engines.pack import PackStep
+from lit_grok.runs.folder import RunFolder, runs_in
+from lit_grok.runs.locks import Locks
+from lit_grok.training.packs.module import PackModule
+from lit_grok.training.packs.slots import Slots
 from sweeps.planning.cards import Card
-from sweeps.planning.cost import pack_bytes
+from sweeps.planning.cost import pack_bytes, pack_size
 from sweeps.planning.hardware import Hardware
 from sweeps.planning.job import Settings
 from sweeps.planning.plan import make_plan
@@ -103,7 +106,7 @@ def test_an_error_in_the_shared_step_fails_every_run_with_its_cause(tmp_path, mo
     def exhausted(self, epochs):
         raise torch.OutOfMemoryError("planted")
 
-    monkeypatch.setattr(PackStep, "advance", exhausted)
+    monkeypatch.setattr(Slots, "advance", exhausted)
     assert sweep(tmp_path, *SHORT, "seed=0..1", flags=PACK) == 1
     assert [run.manifest().error for run in runs_in(tmp_path)] == ["OutOfMemoryError: planted"] * 2
 
@@ -136,5 +139,89 @@ def test_packs_have_one_shape_and_fit_their_cards(space, cards, gigabytes, tmp_p
     )
     assert planned.at_once * planned.card_share <= cards <= len(planned.trials)
     for pack in planned.trials:
-        assert sum(map(pack_bytes, pack)) < planned.card_share * gigabytes * 10**9
+        assert (
+            pack_size(pack, planned.settings) * pack_bytes(pack[0])
+            < planned.card_share * gigabytes * 10**9
+        )
         assert len({(j.group.order, j.config.model, j.config.train_frac) for j in pack}) == 1
+
+
+@pytest.mark.parametrize("model", ["mlp", "transformer"])
+def test_a_runs_bits_depend_on_neither_its_slot_nor_its_neighbours(model, tmp_path):
+    settings = (*SHORT, f"model={model}", "group=D6,A4", "lr=1e-2,3e-2", "seed=0..1")
+    assert sweep(tmp_path / "whole", *settings, flags=PACK) == 0
+    assert (
+        sweep(tmp_path / "refilled", *settings, "epochs=20", "seed=1", flags=["--pack", "3"]) == 0
+    )
+    assert sweep(tmp_path / "refilled", *settings, flags=["--pack", "3"]) == 0
+    whole, refilled = (
+        sorted(map(str, record(tmp_path / k).values())) for k in ("whole", "refilled")
+    )
+    assert whole == refilled
+
+
+def test_a_pack_is_one_fit_that_refills_its_slots_and_shrinks_only_at_the_end(
+    tmp_path, monkeypatch
+):
+    sizes, made, evaluations = [], [], []
+    for cls, name, note in (
+        (Slots, "__init__", lambda self, engine, *_: sizes.append(engine.slots)),
+        (PackModule, "on_fit_start", made.append),
+        (Slots, "measure", evaluations.append),
+    ):
+        plain = getattr(cls, name)
+        monkeypatch.setattr(cls, name, lambda *args, p=plain, n=note: n(*args) or p(*args))
+    settings = (*SHORT, "seed=0..10", "eval_every=250", "epochs=500")
+    assert sweep(tmp_path, *settings, flags=["--pack", "8"]) == 0
+    assert (sizes, len(made), len(evaluations)) == ([8, 3], 1, 6)
+    assert {row["last_epoch"] for row in rows(tmp_path / "results.csv")} == {"500"}
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp2"])
+def test_a_packs_energies_and_accuracies_are_those_of_its_snapshots(model, tmp_path):
+    assert sweep(tmp_path, *SHORT, f"model={model}", "group=D6,Dic3,C12", flags=PACK) == 0
+    assert (
+        analyze("replay", tmp_path, "--callback", "energy", *callback("Norm"), "--workers", "1")
+        == 0
+    )
+    for run in runs_in(tmp_path):
+        online = {row["epoch"]: row for row in rows(run.energy_path)}
+        for row in rows(run.analysis_dir / "energy.csv"):
+            assert [float(row[tag]) for tag in online["0"]] == pytest.approx(
+                [*map(float, online[row["epoch"]].values())], rel=1e-9
+            )
+        logged = {row["epoch"]: row["test_acc"] for row in rows(run.metrics_path)}
+        for row in rows(run.analysis_dir / "user_callbacks-Norm.csv"):
+            assert row["mine/test_acc"] == logged[row["epoch"]]
+
+
+def test_a_watcher_stops_its_own_run_and_no_other(tmp_path):
+    assert sweep(tmp_path, *SHORT, "seed=0..1", flags=[*callback("Quit('stop')"), *PACK]) == 0
+    ends = [(r["last_epoch"], "Quit" in r["stopped_by"]) for r in rows(tmp_path / "results.csv")]
+    assert ends == [("20", True), ("60", False)]
+
+
+def test_a_threshold_on_the_share_of_data_fills_packs(tmp_path, monkeypatch):
+    grid = "{group: D6, model: mlp, d_model: 16, d_mlp: 32, epochs: 50, seed: 0..2}"
+    question = "{key: train_frac, between: [0.3, 0.9], to_within: 0.2}"
+    (space := tmp_path / "s.yaml").write_text(f"grid: {grid}\nthreshold: {question}")
+    shares, plain = [], PackModule.admit
+
+    def admit(pack, new, **options):
+        shares.extend([[member.module.config.train_frac for member in new]] if new else [])
+        plain(pack, new, **options)
+
+    monkeypatch.setattr(PackModule, "admit", admit)
+    assert sweep(tmp_path / "out", space=space, flags=PACK) == 0
+    assert len(shares[0]) >= 6 and {0.3, 0.9} <= set(shares[0])
+
+
+def test_one_open_file_holds_any_number_of_runs(tmp_path):
+    runs = [RunFolder(tmp_path / str(index)) for index in range(50)]
+    before = psutil.Process().num_fds()
+    with Locks(tmp_path) as first, Locks(tmp_path) as second:
+        assert all(map(first.take, runs)) and psutil.Process().num_fds() <= before + 1
+        assert not any(map(second.take, runs))
+        first.give_back(runs[0])
+        assert second.take(runs[0]) and not first.take(runs[0])
+    assert not [*tmp_path.glob(".holder*"), *tmp_path.glob("*/.owner")]

@@ -17,7 +17,7 @@ from lit_grok.groups import load_group
 from lit_grok.runs.cells import csv_text
 from lit_grok.runs.snapshot import open_snapshot
 from lit_grok.training import trainer
-from lit_grok.training.logger import TAGS
+from lit_grok.training.logger import TAGS, is_plotted
 
 
 def test_metrics_are_what_the_plain_model_gives_at_each_snapshot(grokked_sweep):
@@ -50,11 +50,13 @@ def test_a_run_groks_settles_and_is_listed(grokked_sweep):
 def test_tensorboard_has_the_curves_events_picture_charts_and_hparams(grokked_sweep):
     run = only_run(grokked_sweep)
     points, grok = curves(run.path), run.manifest().epoch_of("grok")
+    epochs = run.metrics()["epoch"]
+    plotted = [is_plotted(index) or index == len(epochs) - 1 for index in range(len(epochs))]
+    assert sum(map(is_plotted, range(8001))) <= 1000  # of the default budget, as TensorBoard keeps
     for key, column in run.metrics().items():
         if key != "epoch":
-            np.testing.assert_allclose(
-                points[TAGS.get(key, key)], np.c_[run.metrics()["epoch"], column], rtol=1e-6
-            )
+            expected = np.c_[epochs, column][plotted]
+            np.testing.assert_allclose(points[TAGS.get(key, key)], expected, rtol=1e-6)
     assert points["events/grok"] == [(grok, grok)]
     assert sum(p[-1][1] for tag, p in points.items() if "/unembed/" in tag) == pytest.approx(1)
     stored = EventAccumulator(str(run.path))
@@ -247,15 +249,11 @@ def test_bad_input_gets_one_line_and_status_2_before_any_write(flags, message, t
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
 
 
-def test_logs_that_are_deleted_in_mid_run_are_put_back(tiny_sweep, tmp_path):
-    assert sweep(tmp_path, *TINY, flags=callback("DeleteLogs")) == 0
-    assert record(tmp_path) == record(tiny_sweep)
-
-
-def test_a_log_that_is_emptied_in_mid_run_fails_the_run_until_it_is_trained_again(
-    tiny_sweep, tmp_path, capsys
+@pytest.mark.parametrize("harm", ["EmptyMetrics", "DeleteLogs"])
+def test_a_log_that_is_harmed_in_mid_run_fails_the_run_until_it_is_trained_again(
+    harm, tiny_sweep, tmp_path, capsys
 ):
-    assert sweep(tmp_path, *TINY, flags=callback("EmptyMetrics")) == 1
+    assert sweep(tmp_path, *TINY, flags=callback(harm)) == 1
     assert "metrics.csv was changed by another program" in capsys.readouterr().err
     assert sweep(tmp_path, *TINY) == 0
     (whole,), (again,) = record(tiny_sweep).values(), record(tmp_path).values()

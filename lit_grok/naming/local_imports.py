@@ -86,6 +86,9 @@ def texts_of(module: ModuleType) -> list[str]:
 
 
 def is_installed(path: Path) -> bool:
+    """Whether a file is a library's, also in an environment that a .pth or PYTHONPATH borrows."""
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
     return any(path.is_relative_to(Path(folder).resolve()) for folder in _INSTALLED)
 
 

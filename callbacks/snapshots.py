@@ -40,6 +40,7 @@ class Chooser(BaseModel):
         """The evaluations to store now: the latest, if chosen, and any just before an event."""
         assert history.last is not None
         now, accuracy = history.last.epoch // eval_every, history.last.test_acc
+        accuracy = history.last.train_acc if accuracy is None else accuracy
         chosen: set[int] = set()
         marked = self._to_compare(history, eval_every) | ({0} if now == 0 else set())
 

@@ -14,7 +14,7 @@ from callbacks.copy_module import CopyModule
 from callbacks.fingerprint import fingerprint
 from callbacks.loading import Watcher
 from lit_grok.errors import RunError
-from lit_grok.events import Evaluation, History
+from lit_grok.events import OPTIONAL_COLUMNS, Evaluation, History
 from lit_grok.randomness import isolated, seed_step, seeded
 from lit_grok.training.module import GrokModule
 from lit_grok.training.trainer import GrokTrainer, hooks_used
@@ -134,7 +134,10 @@ class Watching(RunCallback):
             self._copy_optimizers(trainer, live)
         self.copy.callback_metrics.update(copy.deepcopy(trainer.callback_metrics))
         self.copy.visit(hook, **arguments)
-        for name in self.copy.callback_metrics.keys() - Evaluation.model_fields.keys():
+        for name in self.copy.callback_metrics.keys() - {
+            *Evaluation.model_fields,
+            *OPTIONAL_COLUMNS,
+        }:
             trainer.callback_metrics[name] = self.copy.callback_metrics[name]  # to be monitored
         trainer.should_stop |= self.copy.should_stop
 

@@ -25,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
             "NAME|module:Class",
             "also run this callback; one with a step hook is a modifier",
         ),
+        ("--logger", "module:Class(...)", "also send each run's curves to this Lightning logger"),
     ):
         top.add_argument(
             flag, action="append", default=[], metavar=metavar, help=f"{about}; repeatable"
@@ -59,7 +60,13 @@ def dispatch(args: argparse.Namespace) -> int:
     space = Space.load(args.space).select(args.arm, args.set)
     out = args.out or Path("runs", space.name.strip(".") or "space")
     options = Options(
-        args.device, args.address, tuple(args.callback), args.in_process, args.workers, args.pack
+        args.device,
+        args.address,
+        tuple(args.callback),
+        args.in_process,
+        args.workers,
+        args.pack,
+        tuple(args.logger),
     )
     space = options.with_modifiers(space)
     out, inquiry = out.expanduser().absolute(), None

@@ -17,7 +17,6 @@ from callbacks.loading import Watcher
 from callbacks.watching import CopyTrainer
 from lit_grok.devices import cpu_only, full_float32
 from lit_grok.errors import DamagedFile, RunError
-from lit_grok.experiment import Experiment
 from lit_grok.instruments import Context
 from lit_grok.losses import Loss
 from lit_grok.runs.atomic import write_atomic
@@ -38,7 +37,7 @@ class ReplayModule(CopyModule):
     """A copy of a stored run, which evaluates each snapshot itself."""
 
     def __init__(self, run: RunFolder, last: Snapshot, manifest: Manifest) -> None:
-        super().__init__(Experiment(last.config, last.task), last.split)
+        super().__init__(last.experiment, last.split)
         self.data.split = last.split  # which may be unknown
         self._run, self._store = run, Store(run)
         self._final = Context.of(last, store=self._store)
@@ -71,7 +70,7 @@ class ReplayModule(CopyModule):
             logged = self._run.metrics()
             losses = (logged[key][logged["epoch"] == self.epoch] for key in Scores._fields[:2])
             train, test = (float(found[0]) if len(found) else math.nan for found in losses)
-            scores = Scores(train, test, scores.guesses)
+            scores = Scores(train, test if len(self.split.test) else None, scores.guesses)
         self.evaluation = evaluate(self.epoch, self.model, self.data, scores)
         super().record_evaluation()
 

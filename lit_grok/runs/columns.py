@@ -9,6 +9,14 @@ from jaxtyping import Float
 from lit_grok.errors import DamagedFile
 
 
+def read_header(path: Path) -> list[str]:
+    """The names of the columns; none before the first line is written."""
+    if not path.exists():
+        return []
+    with path.open(errors="replace") as file:
+        return file.readline().rstrip("\n").split(",")
+
+
 def read_columns(path: Path, names: Sequence[str]) -> Float[np.ndarray, "row column"]:
     """Empty before the first row is written. NaN stands for an empty cell."""
     text = path.read_text(errors="replace") if path.exists() else ""

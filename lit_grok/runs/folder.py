@@ -10,9 +10,9 @@ from filelock import BaseFileLock, FileLock
 from jaxtyping import Float
 
 from lit_grok.errors import InputError
-from lit_grok.events import Evaluation
+from lit_grok.events import OPTIONAL_COLUMNS, Evaluation
 from lit_grok.runs.atomic import write_atomic
-from lit_grok.runs.columns import read_columns
+from lit_grok.runs.columns import read_columns, read_header
 from lit_grok.runs.manifest import Manifest
 
 
@@ -73,7 +73,8 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Float[np.ndarray, "evaluation"]]:
         """The columns of metrics.csv, empty before the first row. NaN stands for an empty cell."""
-        names = list(Evaluation.model_fields)
+        own = [name for name in OPTIONAL_COLUMNS if name in read_header(self.metrics_path)]
+        names = [*Evaluation.model_fields, *own]
         return dict(zip(names, read_columns(self.metrics_path, names).T, strict=True))
 
 

@@ -24,7 +24,9 @@ def migrated_manifest(stored: Stored, folder: Path) -> Stored:
         config = _config(old, stored.get("changed_by", []))
     except InputError as error:
         raise ValueError(f"changed_by: {error}") from None
-    label = table_label(old.group, str(stored.get("table_hash")), f"{old.group}.table")
+    label = old.group
+    if not stored.get("imported_from"):  # whose config is not one to train again
+        label = table_label(label, str(stored.get("table_hash")), f"{label}.table")
     stored = stored | {"config": config.model_dump() | {"group": label}}
     if config == old:
         return stored

@@ -21,6 +21,8 @@ TAGS = {
     "train_acc": "accuracy/train",
     "test_acc": "accuracy/test",
     "leak_free_acc": "accuracy/leak_free",
+    "held_out_acc": "accuracy/held_out",
+    "noisy_acc": "accuracy/noisy",
     "train_loss": "loss/train",
     "test_loss": "loss/test",
 }
@@ -89,7 +91,7 @@ class RunLogger(EpochLogger):
     ) -> None:
         data = module.data
         super().__init__(lambda: data.step, folder, "train", is_buffered)
-        self.followers: list[Callable[[Mapping[str, float | None], int], None]] = []
+        self.followers: Sequence[Callable[[Mapping[str, float | None], int], None]] = ()
         self._eval_every = module.config.eval_every
         self._tables = {
             tuple(columns): (name, tuple(TAGS.get(key, key) for key in columns))

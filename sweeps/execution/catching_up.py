@@ -1,5 +1,6 @@
-"""A callback that is asked of a finished run is replayed over its snapshots, or else refused."""
+"""A finished run catches up with a new callback or logger, from its files, or refuses it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from lit_grok.command import tell
@@ -47,3 +48,13 @@ def replay_missed(missed: Missed) -> int:
         tell(f"{counted(len(runs), 'run')} finished without {name}, so it is replayed over them:")
         status |= replay_runs(runs, [watcher], [], may_change=False)
     return status
+
+
+def send_finished(plan: Plan, options: Options, warn: Callable[[str], None]) -> None:
+    """Give each `--logger` the curves of the runs that had finished without it."""
+    for logger in options.other_loggers:
+        from callbacks.other_loggers import Follower
+
+        for job in filter(plan.is_done, plan.jobs):
+            if not logger.has_had(job.folder, plan.epoch_reached(job)):
+                Follower(logger, job.folder, warn).close()

@@ -11,6 +11,7 @@ from functools import cached_property
 import torch
 
 from callbacks.loading import Watcher, load_watchers
+from callbacks.other_loggers import Follower, load_loggers
 from lit_grok.command import describe
 from lit_grok.runs.atomic import write_atomic
 from lit_grok.runs.locks import Locks
@@ -71,6 +72,8 @@ class Ledger:
         run = RunInTraining(
             job, manifest, device, watchers, self.between_steps, offload, settings.instances
         )
+        if settings.engine(job) != "pack":
+            run.followers += self._followers(job)
         self._open[job] = run, run.module.epoch
         self._news.append(Update.of(job, run.module.history))
         return run
@@ -120,7 +123,19 @@ class Ledger:
     def _watchers(self) -> list[Watcher]:
         return load_watchers(self.settings.callbacks, self.settings.working_folder)
 
+    def _followers(self, job: Job) -> list[Follower]:
+        def warn(note: str) -> None:
+            self._news.append(
+                Update(job.name, "waiting", note=f"{note}; the runs go on without it")
+            )
+
+        loggers = load_loggers(self.settings.loggers, self.settings.working_folder)
+        return [Follower(logger, job.folder, warn) for logger in loggers]
+
     def _end(self, job: Job, update: Update) -> None:
-        self._open.pop(job, None)
+        run, _ = self._open.pop(job, (None, 0))
+        # A pack's runs go to other loggers only now, since those often take one at a time.
+        for follower in (run.followers or self._followers(job)) if run else ():
+            follower.close()
         self.locks.give_back(job.folder)
         self._news.append(update)

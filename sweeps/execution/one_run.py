@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from analysis.notebook.run import Run, open_run
 from callbacks.loading import Given
+from callbacks.other_loggers import GivenLogger
 from lit_grok.config import NULLS, RunConfig
 from lit_grok.errors import RunError
 from lit_grok.experiment import Resolver
@@ -21,7 +22,7 @@ from lit_grok.instruments.registry import Instrument
 from lit_grok.naming.spec import split_outside_brackets
 from lit_grok.randomness import isolated
 from lit_grok.runs.results import update_results
-from sweeps.execution.catching_up import missed_by, replay_missed
+from sweeps.execution.catching_up import missed_by, replay_missed, send_finished
 from sweeps.execution.runners import make_writable_folder
 from sweeps.execution.worker import Worker
 from sweeps.planning.cautions import cautions
@@ -38,6 +39,7 @@ def train(
     *,
     out: str | Path = "runs/train",
     callbacks: Sequence[Given] | Given = (),
+    loggers: Sequence[GivenLogger] | GivenLogger = (),
     device: str = "auto",
     progress: bool = True,
     **settings: Any,
@@ -49,14 +51,15 @@ def train(
     """
     values = (config.model_dump(exclude_unset=True) if config else {}) | settings
     given = [callbacks] if isinstance(callbacks, str | type | Callback | Instrument) else callbacks
-    options = Options(device, callbacks=tuple(given), in_process=True)
+    others = tuple(loggers) if isinstance(loggers, list | tuple) else (loggers,)
+    options = Options(device, callbacks=tuple(given), in_process=True, loggers=others)
     modifiers = [
         *_listed(values.get("modifiers")),
         *(m.given or str(m.spec) for m in options.modifiers),
     ]
     values["modifiers"] = modifiers
-    experiment = Resolver()(RunConfig.parse(values))
     folder = Path(out).expanduser().absolute()
+    experiment = Resolver(folder)(RunConfig.parse(values))
     plan = Plan.empty(folder, options.callback_names, only=experiment.identity)
     plan.add("", experiment)
     plan.rehearse()
@@ -70,6 +73,7 @@ def train(
     ):
         warnings.warn(caution, stacklevel=2)
     make_writable_folder(folder)
+    send_finished(plan, options, warnings.warn)
 
     heard: list[Update] = []
     both = zip(experiment.config.specs("modifiers"), modifiers, strict=True)
@@ -79,10 +83,11 @@ def train(
 
         def hear(updates: list[Update]) -> None:
             for update in updates:
-                heard[:] = [update]
                 if update.note:
                     warnings.warn(update.note, stacklevel=2)
-                _show(bar, job, update)
+                else:
+                    heard[:] = [update]
+                    _show(bar, job, update)
 
         worker = Worker(run_settings, hear, stop.is_set, REFRESH_SECONDS, lambda: hardware.cores)
         worker.train([job])
@@ -120,7 +125,9 @@ def _show(bar: tqdm, job: Job, update: Update) -> None:
         bar.set_postfix_str("waiting for another command that is training it")
     if update.last is None:
         return
-    text = f"train {update.last.train_acc:.3f}, test {update.last.test_acc:.3f}"
+    text = f"train {update.last.train_acc:.3f}"
+    if update.test_acc is not None:
+        text += f", test {update.test_acc:.3f}"
     if update.grok_epoch is not None:
         text += f", grok at {update.grok_epoch:,}"
     is_over = update.state not in ("training", "unfinished")

@@ -17,7 +17,7 @@ from lit_grok.runs.answers import TABLES, write_answers
 from lit_grok.runs.locks import Locks
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.results import read_manifests, write_results
-from sweeps.execution.catching_up import missed_by, replay_missed
+from sweeps.execution.catching_up import missed_by, replay_missed, send_finished
 from sweeps.execution.claims import record_failure, with_larger_budget
 from sweeps.execution.runners import Runner, in_process
 from sweeps.execution.stopping import StopRequest
@@ -48,8 +48,6 @@ class SweepCommand:
     ) -> None:
         self.plan, self.options, self.console, self.inquiry = plan, options, console, inquiry
         self.stop = StopRequest(self._leave)
-        self.progress = SweepProgress(plan, console, self.stop)
-        self.progress.to_come = inquiry.to_come() if inquiry else 0
         self._results_at = 0.0
         self.missed = missed_by(plan, options)
         self._demands = plan.remaining + (inquiry.largest() if inquiry else [])
@@ -58,6 +56,8 @@ class SweepCommand:
             self.hardware = Hardware(options.workers or allowance.cores())  # until it is joined
         else:
             self.hardware = options.hardware(self._demands)
+        self.progress = SweepProgress(plan, console, self.stop, bool(self.hardware.cards))
+        self.progress.to_come = inquiry.to_come() if inquiry else 0
         runs = len(plan.remaining) + self.progress.to_come
         self._warned: set[str] = set()
         for note in options.notes:
@@ -66,12 +66,15 @@ class SweepCommand:
 
     def print_plan(self, is_dry: bool) -> None:
         options, remaining = self.options, self.plan.remaining
-        if remaining and not options.in_process:
-            on_cpu = replace(self.hardware, cards=())
-            trials = allocate(remaining, on_cpu, options.pack, options.settings(on_cpu))
-            self.progress.at_once = trials.at_once
+        settings = options.settings(self.hardware)
+        if self.hardware.cards:
+            self.progress.at_once = len(self.hardware.cards)
+        elif remaining and not options.in_process:
+            self.progress.at_once = allocate(
+                remaining, self.hardware, options.pack, settings
+            ).at_once
         start = start_seconds(with_ray=not options.in_process)
-        print_plan(self.progress, options.settings(self.hardware), start, is_dry)
+        print_plan(self.progress, settings, start, is_dry)
 
     def run(self) -> int:
         """Train what remains, and return the exit status."""
@@ -79,6 +82,7 @@ class SweepCommand:
         self.print_plan(is_dry=False)
         self._say(f"Watch them with: {_tensorboard()} --logdir {shlex.quote(str(plan.out))}")
         self._record_larger_budgets()
+        send_finished(plan, self.options, self._warn)
         if remaining:
             with self.stop.listening(), self.progress, self._runner() as runner:
                 self._train(remaining, runner)
@@ -97,7 +101,7 @@ class SweepCommand:
                 )
                 jobs = [*jobs, *self._asked_for(settings, len(jobs))]
                 trials = allocate(jobs, hardware, self.options.pack, settings)
-                self.progress.at_once = trials.at_once
+                self.progress.at_once = len(hardware.cards) or trials.at_once
                 more = partial(self._more, hardware, settings)
                 runner.run(replace(trials, more=more), self.stop, self._hear)
                 jobs = [job for job in jobs if self.progress.latest[job.name].state == "busy"]
@@ -136,6 +140,9 @@ class SweepCommand:
 
     def _hear(self, updates: list[Update]) -> None:
         for update in updates:
+            if update.note:  # it is no news of the run itself
+                self._warn(update.note)
+                continue
             if update.state == "lost":
                 if self.stop() or self.progress.latest[update.run].state in ENDED:
                     continue
@@ -147,7 +154,6 @@ class SweepCommand:
             if self.inquiry and update.state in ENDED:
                 self.inquiry.hear(update)
             self.progress.hear(update)
-            self._warn(update.note)
             if update.ends_sweep:
                 self.stop.request(1)
             if update.state in ENDED and time.monotonic() - self._results_at > RESULTS_SECONDS:

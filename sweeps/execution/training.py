@@ -17,6 +17,7 @@ from callbacks.dashboard import Dashboard
 from callbacks.energy import IsotypicEnergy
 from callbacks.events import Events
 from callbacks.loading import Watcher
+from callbacks.other_loggers import Follower
 from callbacks.snapshots import DenseSnapshots
 from callbacks.watching import CopyTrainer, Watching
 from lit_grok.errors import DamagedFile, Diverged, NotRepeated, RunError
@@ -91,6 +92,7 @@ class RunInTraining:
         self._device, self._offload, self._should_stop = device, offload, should_stop
         self._watchers, self._instances = watchers, instances
         self._in_pack = device.endswith(IN_PACK)
+        self.followers: list[Follower] = []
         self._assemble()
         self._resume()
         self.folder.error_path.unlink(missing_ok=True)
@@ -176,14 +178,12 @@ class RunInTraining:
         module.offload = self._offload
         both = zip(module.config.specs("modifiers"), module.modifiers, strict=True)
         module.modifiers = [self._instances.get(spec.key, made) for spec, made in both]
-        accuracies: dict[str, Any] = dict.fromkeys(module.data.accuracy_sets, 0)
-        metrics = [
-            *Evaluation(epoch=0, train_loss=0, test_loss=0, weight_norm=0, **accuracies).row()
-        ]
+        metrics = Evaluation.columns(module.data.accuracy_sets)
         sides = element_rows(module.group, module.weights)
         energies = energy_tags(module.group, (side for side in SIDES if side in sides))
         tables = {self.folder.metrics_path.name: metrics, self.folder.energy_path.name: energies}
         self.logger = RunLogger(module, self.folder.path, tables, self._in_pack)
+        self.logger.followers = self.followers
         self.events, self.snapshots = Events(), DenseSnapshots(self.folder)
         # On a card, a user's model may have operations whose bits do not repeat.
         arithmetic = "" if self._offload else f"{self._device} {provenance()!r}"

@@ -92,6 +92,12 @@ def pack_bytes(job: Job, engine: EngineName = "pack") -> int:
     return kept + math.ceil((_pairs_a_step(job) + n**2) * (8 * size.values + 48))
 
 
+def is_fused(job: Job) -> bool:
+    """Whether a card that is able to would train it with the fused engine."""
+    is_written = can_pack(job.config) and fused.is_written_for(job.config, job.group.order)
+    return is_written and find_spec("triton") is not None
+
+
 def card_seconds(job: Job) -> tuple[float, float]:
     """An epoch on an H100: the part that a pack's runs share, and that of each one.
 
@@ -101,8 +107,8 @@ def card_seconds(job: Job) -> tuple[float, float]:
     pairs = 3 * _pairs_a_step(job) + n**2 / c.eval_every
     products = pairs * size_of(job).multiply_adds_a_pair
     if not can_pack(c):
-        return 2e-3 + 1.3e-13 * products, 0.0
-    if fused.is_written_for(c, n) and find_spec("triton"):
+        return 0.0, 2e-3 + 1.3e-13 * products
+    if is_fused(job):
         return 4e-4, 3e-14 * products
     return 7.5e-4, 1.3e-13 * products
 

@@ -57,6 +57,7 @@ class Settings:
     host_bytes: float = math.inf  # that each pack may take
     card_bytes: float = math.inf
     most_frac: float = 0.0  # of a question about `train_frac`, whose runs then share packs
+    loggers: tuple[Any, ...] = ()  # as text, or a script's own
     instances: Mapping[str, Any] = field(default_factory=dict)  # a script's modifiers, by spec key
 
     def engine(self, job: Job) -> EngineName:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lit_grok.allowance import process_limit
 from lit_grok.config import NONE, NULLS
@@ -18,6 +18,7 @@ from sweeps.planning.space import Space
 
 if TYPE_CHECKING:
     from callbacks.loading import Given, Watcher
+    from callbacks.other_loggers import OtherLogger
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -30,6 +31,7 @@ class Options:
     in_process: bool = False
     workers: int | None = None
     pack: int | None = None
+    loggers: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -45,6 +47,14 @@ class Options:
         loaded = load_watchers(self.callbacks, Path.cwd())
         check_state_keys([each.sample for each in loaded])
         return loaded
+
+    @cached_property
+    def other_loggers(self) -> list["OtherLogger"]:
+        if not self.loggers:
+            return []
+        from callbacks.other_loggers import load_loggers
+
+        return load_loggers(self.loggers, Path.cwd())
 
     @property
     def watchers(self) -> list["Watcher"]:
@@ -93,7 +103,17 @@ class Options:
         # Ray shows each worker one card.
         card = hardware.cards[0].number if hardware.cards and self.in_process else 0
         may_use_cpu = self.device != "cuda"
-        return Settings(Path.cwd(), callbacks, device, packed, wait_for_locks, card, may_use_cpu)
+        loggers = tuple(each.instance or str(each.spec) for each in self.other_loggers)
+        return Settings(
+            Path.cwd(),
+            callbacks,
+            device,
+            packed,
+            wait_for_locks,
+            card,
+            may_use_cpu,
+            loggers=loggers,
+        )
 
     def hardware(self, jobs: Sequence[Job]) -> Hardware:
         """This machine's hardware, for these jobs. One that its memory cannot hold is refused."""

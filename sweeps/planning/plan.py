@@ -72,7 +72,6 @@ class Plan:
         job = replace(job, experiment=job.experiment.with_larger_budget(asked))
         self.by_identity[identity] = job
         self._done.pop(job.name, None)
-        self.__dict__.pop("varying", None)
         return job
 
     def _copies(self, identity: str) -> list[RunFolder]:
@@ -115,15 +114,6 @@ class Plan:
     def remaining(self) -> list[Job]:
         return [job for job in self.jobs if not self.is_done(job)]
 
-    @cached_property
-    def varying(self) -> list[str]:
-        """The keys that differ between runs, apart from the group and the seed."""
-        keys = [key for key in RunConfig.model_fields if key not in ("group", "seed")]
-        return [key for key in keys if len({getattr(job.config, key) for job in self.jobs}) > 1]
-
-    def setting(self, job: Job) -> str:
-        return " ".join(f"{key}={getattr(job.config, key)}" for key in self.varying)
-
     def rehearse(self) -> None:
         """Try each shape and set of classes once. The default classes need no trial, nor torch."""
         kinds, defaults = RunConfig.kinds(), RunConfig.defaults()
@@ -148,7 +138,7 @@ class Plan:
 
 def make_plan(space: Space, out: Path, callbacks: Sequence[str] = ()) -> Plan:
     """Check and plan every run of the space's grid."""
-    return plan_experiments(_experiments(space), out, callbacks, space.varied)
+    return plan_experiments(_experiments(space, out), out, callbacks, space.varied)
 
 
 def plan_experiments(
@@ -166,8 +156,8 @@ def plan_experiments(
     return plan
 
 
-def _experiments(space: Space) -> Iterator[tuple[str, Experiment]]:
-    resolve = Resolver()
+def _experiments(space: Space, out: Path) -> Iterator[tuple[str, Experiment]]:
+    resolve = Resolver(out)
     for arm, config in space.configs():
         with space.locating_errors(arm):
             experiment = resolve(config, space.folders(arm))

@@ -1,11 +1,12 @@
 """How long runs have left: at most, and likely once runs of their setting have grokked."""
 
+import operator
 import statistics
 from collections.abc import Hashable, Sequence
 
 from lit_grok.config import BUDGET, RunConfig
 from lit_grok.wording import duration
-from sweeps.planning.cost import epoch_seconds
+from sweeps.planning.cost import card_seconds, epoch_seconds
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
 
@@ -20,7 +21,9 @@ class Forecast:
     its group's finished runs at its setting, or else any of its order's.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, on_card: bool = False) -> None:
+        self._on_card = on_card
+        self._own: dict[str, float] = {}  # the part of a run's time that no other run shares
         self._jobs: dict[str, tuple[Job, float, Sequence[Hashable]]] = {}
         self._grok_epochs: dict[Hashable, list[int | None]] = {}
         self._pace: float | None = None  # measured speed over expected speed
@@ -31,7 +34,9 @@ class Forecast:
     def add(self, job: Job) -> None:
         setting = tuple(job.config.model_dump(exclude=_UNSHARED).values())
         kinds = [(setting, job.group.digest), (setting, job.group.order)]
-        self._jobs[job.name] = job, epoch_seconds(job), [*map(hash, kinds)]
+        shared, own = card_seconds(job) if self._on_card else (0, epoch_seconds(job))
+        self._jobs[job.name] = job, shared + own, [*map(hash, kinds)]
+        self._own[job.name] = own / (shared + own)
 
     def hear(self, update: Update) -> None:
         _, cost, kinds = self._jobs[update.run]
@@ -62,13 +67,18 @@ class Forecast:
 
         going = [update for update in updates if update.state not in ENDED]
         fresh = [Update(update.run, "waiting") for update in updates] if to_come else []
+        # A pace that was measured in a pack has the other runs' part in it already.
+        shares = [1.0 if self._pace else self._own[update.run] for update in going]
+        shares += [statistics.fmean(shares or [1.0])] * to_come
         totals = []
         for seconds in (self.seconds_at_most, likely):
             each = [
                 *map(seconds, going),
                 *[statistics.fmean([*map(seconds, fresh)] or [0])] * to_come,
             ]
-            totals.append(start + max([*each, sum(each) / at_once]))
+            own = [x * share for x, share in zip(each, shares, strict=False)]
+            shared = max([0, *map(operator.sub, each, own)])
+            totals.append(start + shared + max([*own, sum(own) / at_once]))
         most, probable = map(duration, totals)
         return f"up to {most}" if probable == most else f"likely {probable}, up to {most}"
 

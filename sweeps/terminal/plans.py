@@ -7,7 +7,7 @@ from rich import box, filesize
 from rich.table import Table
 
 from lit_grok.wording import counted, duration
-from sweeps.planning.cost import disk_bytes
+from sweeps.planning.cost import disk_bytes, is_fused
 from sweeps.planning.job import Job, Settings
 from sweeps.terminal.progress import SweepProgress
 
@@ -17,7 +17,7 @@ MOST_LISTED = 12  # runs that a dry run gives a line each
 def print_plan(
     progress: SweepProgress, settings: Settings, start_seconds: float, is_dry: bool
 ) -> None:
-    """Print what remains to be trained, and how long it may take on the CPU."""
+    """Print what remains to be trained, and how long it may take on its device."""
     console, plan, remaining = progress.console, progress.plan, progress.plan.remaining
     arms: dict[str, dict[str, Job]] = {}
     for arm, experiment in plan.asked:
@@ -37,8 +37,11 @@ def print_plan(
     if len(arms) > 1 or (is_dry and not lists_runs):
         console.print(_by_arm(arms, progress, settings, start_seconds))
     size = statistics.mean(map(disk_bytes, remaining)) * (len(remaining) + progress.to_come)
+    device = counted(progress.at_once, "CPU core")
+    if settings.device != "cpu":
+        device = f"{counted(progress.at_once, 'GPU')} like an H100, by a rough estimate"
     console.out(
-        f"On {counted(progress.at_once, 'CPU core')}, that takes "
+        f"On {device}, that takes "
         f"{_time(remaining, progress, start_seconds)}, and up to {filesize.decimal(int(size))} "
         "of disk. A run that groks may stop sooner."
     )
@@ -56,7 +59,12 @@ def _state(job: Job, progress: SweepProgress, settings: Settings) -> str:
         return f"done ({progress.plan.stored[job.name].status.replace('_', ' ')})"
     state = f"resume from epoch {update.epoch:,}" if update.epoch else "new"
     most = duration(progress.forecast.seconds_at_most(update))
-    return f"{state}, up to {most}, {settings.engine(job)} engine"
+    return f"{state}, up to {most}, {_engine(job, settings)} engine"
+
+
+def _engine(job: Job, settings: Settings) -> str:
+    engine = settings.engine(job)
+    return "fused" if (engine, settings.device) == ("pack", "cuda") and is_fused(job) else engine
 
 
 def _by_arm(
@@ -75,7 +83,7 @@ def _by_arm(
             f"{len(jobs) - len(left):,}",
             ", ".join(groups.values()) if len(groups) <= 2 else f"{len(groups):,}",
             ", ".join(dict.fromkeys(job.config.spec("model").name for job in jobs)),
-            ", ".join(dict.fromkeys(map(settings.engine, left))),
+            ", ".join(dict.fromkeys(_engine(job, settings) for job in left)),
             _time(left, progress, start) if left else "",
         ]
         table.add_row(*row[first:])

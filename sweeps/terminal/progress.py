@@ -29,14 +29,16 @@ def setting_label(plan: Plan, arm: str, config: RunConfig) -> str:
 class SweepProgress:
     """Keeps the latest update of each run that this command trains, and shows them."""
 
-    def __init__(self, plan: Plan, console: Console, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, plan: Plan, console: Console, stopping: Callable[[], bool], on_card: bool = False
+    ) -> None:
         self.plan, self.console, self.stopping = plan, console, stopping
         self.done_before = len(plan.jobs) - len(plan.remaining)
         self.at_once = 1
         self.to_come = 0  # runs that a search has not chosen yet
         self.jobs: dict[str, Job] = {}
         self.latest: dict[str, Update] = {}
-        self.forecast = Forecast(plan)
+        self.forecast = Forecast(plan, on_card)
         self.add(plan.remaining)
         self._left, self._left_at = "", -math.inf
         self._printed: dict[str, float] = {}
@@ -71,7 +73,7 @@ class SweepProgress:
         due = (
             update.state != before.state or now - self._printed.get(update.run, now) > LINE_SECONDS
         )
-        if due and not update.note and (update.state != "training" or not self.console.is_terminal):
+        if due and (update.state != "training" or not self.console.is_terminal):
             self._printed[update.run] = now
             self.console.print(f"{update.run}: {self._describe(update)}", soft_wrap=True)
 

@@ -31,14 +31,14 @@ def trainable(out: str | Path, **fixed: Any) -> Callable[[dict[str, Any]], None]
 
     def trial(config: dict[str, Any]) -> None:
         os.chdir(here)
-        experiment = Resolver()(RunConfig.parse(fixed | config))
+        experiment = Resolver(here / Path(out).expanduser())(RunConfig.parse(fixed | config))
         (job,) = plan_experiments([("", experiment)], here / Path(out).expanduser()).jobs
         job.folder.path.parent.mkdir(parents=True, exist_ok=True)
         heard: list[Update] = []
 
         def report(updates: list[Update]) -> None:
-            heard[:] = updates
-            tune.report(flat_metrics(*updates))
+            heard[:] = updates[-1:]
+            tune.report(flat_metrics(updates[-1]))
 
         run_trial([job], Settings(here, wait_for_locks=True), report, lambda: False)
         if heard[0].error:

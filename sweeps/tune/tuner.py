@@ -147,8 +147,9 @@ class _Watcher(tune.Callback):
         self._hear([Update(run, "lost", error=error) for run in trial.config["runs"]])
 
     def _hear(self, updates: list[Update]) -> None:
-        self.training -= {update.run for update in updates}
-        self.training |= {update.run for update in updates if update.state == "training"}
+        states = {update.run: update.state for update in updates if not update.note}
+        self.training -= states.keys()
+        self.training |= {run for run, state in states.items() if state == "training"}
         self.listen(updates)
 
 

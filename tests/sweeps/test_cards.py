@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -82,7 +83,8 @@ def test_auto_says_why_it_takes_the_cpu_and_cuda_stops(card, reason, dry_run):
 
 def test_a_card_that_will_do_is_taken_and_the_other_left_out(dry_run, monkeypatch):
     status, listed, told = dry_run("old good", "auto")
-    assert status == 0 and "pack engine" in listed
+    assert status == 0 and ("fused engine" if find_spec("triton") else "pack engine") in listed
+    assert "On 1 GPU" in listed
     assert "GPU 0 (old)" in told and "it is left out" in told and "GPU 1" not in told
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-ab,2")
     assert showing_only((Card(1, ""), Card(2, ""))) == {"CUDA_VISIBLE_DEVICES": "GPU-ab,2"}

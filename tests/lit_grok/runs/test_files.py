@@ -80,5 +80,5 @@ def test_text_is_never_a_formula_and_numbers_stay_numbers():
 
 
 def test_tensorboard_gets_all_of_a_short_run_and_little_of_a_long_one():
-    assert all(map(is_plotted, range(2048)))
-    assert sum(map(is_plotted, range(100_001))) < 8000
+    assert all(map(is_plotted, range(256)))
+    assert sum(map(is_plotted, range(100_001))) < 1400

@@ -20,6 +20,7 @@ from lit_grok.events import Evaluation, EventDetector, History
 from lit_grok.experiment import Experiment, Resolver
 from lit_grok.groups import Group
 from lit_grok.instruments import Context
+from lit_grok.kernels.coverage import has_kernel
 from lit_grok.losses import Loss
 from lit_grok.models import (
     GroupModel,
@@ -41,7 +42,7 @@ from lit_grok.tasks.split import Split
 from lit_grok.tasks.split_rule import RANDOM, with_noise
 from lit_grok.threads import denormals_flushed
 from lit_grok.training.engines.autograd import AutogradEngine
-from lit_grok.training.engines.choice import EngineName, has_kernel
+from lit_grok.training.engines.choice import EngineName
 from lit_grok.training.engines.kernel import KernelEngine
 from lit_grok.training.evaluation import evaluate
 from lit_grok.training.logged import as_numbers

@@ -7,8 +7,9 @@ import math
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from lit_grok.kernels.coverage import has_kernel
 from lit_grok.training.engines import fused
-from lit_grok.training.engines.choice import EngineName, can_pack, has_kernel
+from lit_grok.training.engines.choice import EngineName, can_pack
 from sweeps.planning.job import Job, Settings
 from sweeps.planning.size import Size, planned_size
 from sweeps.planning.speeds import speeds

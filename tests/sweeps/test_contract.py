@@ -22,10 +22,11 @@ from lit_grok.errors import Undefined
 from lit_grok.instruments import Context, needs
 from lit_grok.instruments.fit import fit_logits
 from lit_grok.instruments.registry import built_in
+from lit_grok.kernels.coverage import has_kernel
 from lit_grok.models import ACTIVATIONS
 from lit_grok.runs.cells import csv_text
 from lit_grok.runs.snapshot import open_snapshot
-from lit_grok.training.engines.choice import can_pack, has_kernel
+from lit_grok.training.engines.choice import can_pack
 
 SPLITS = PARTS.with_name("user_splits.py")
 STEPS, STOP = 20, 10

@@ -3,17 +3,9 @@
 from typing import Literal
 
 from lit_grok.config import LEAST_EPS, NONE, RunConfig
+from lit_grok.kernels.coverage import has_kernel
 
 EngineName = Literal["kernel", "autograd", "pack", "fused"]
-
-_KERNELS = {"transformer": ("relu",), "mlp": ("relu", "square"), "mlp2": ("relu", "square")}
-
-
-def has_kernel(config: RunConfig) -> bool:
-    """Whether a kernel gives this model's gradients. What is done with them makes no difference."""
-    is_bare = config.n_layers == 1 and not config.layer_norm and not config.bias
-    is_written = config.activation in _KERNELS.get(config.model, ())
-    return is_bare and is_written and config.loss == "cross_entropy"
 
 
 def can_pack(config: RunConfig) -> bool:

@@ -3,10 +3,10 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from support.lab import analyze
 
 from lit_grok.errors import InputError
 from lit_grok.groups import is_table_path, load_group, small_group_id
-from support.lab import analyze
 
 # Stored runs are identified by these tables. A change here orphans them.
 DIGESTS = {

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lit_grok.training.engines.pack import PackStep
 from torch.nn.functional import cross_entropy
 
 from benchmarks.textbook import Textbook
@@ -13,7 +14,6 @@ from lit_grok import GrokModule, RunConfig
 from lit_grok.models._product import LEAST_PIECE, PIECES
 from lit_grok.tasks.data import Batch
 from lit_grok.training.engines.autograd import AutogradEngine
-from lit_grok.training.engines.pack import PackStep
 from lit_grok.training.trainer import GrokTrainer
 
 ONE_STEP = 1e-5  # of a gradient's norm: float32 sums over a few thousand terms

@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 
 from lit_grok.config import RunConfig
-from lit_grok.training.engines.choice import has_kernel
+from lit_grok.kernels.coverage import has_kernel
 from lit_grok.training.engines.fused.tiles import MOST_CLASSES, MOST_STREAM
 
 LEAST_CAPABILITY = (8, 0)  # the first with bfloat16 on the tensor cores

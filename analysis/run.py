@@ -64,6 +64,11 @@ def parser() -> argparse.ArgumentParser:
     )
     bring.add_argument("--group", required=True, metavar="NAME|TABLE.csv|predicted")
     bring.add_argument("--out", required=True, metavar="RUN", type=Path)
+    bring.add_argument(
+        "--model",
+        metavar="FILE.py:Class",
+        help="load the weights into your own class, whatever their layout",
+    )
 
     export = command("export", "write a snapshot under TransformerLens's names, with its config")
     export.add_argument("run", metavar="RUN", type=Path)
@@ -102,7 +107,14 @@ def parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="FILE.py:Class",
-            help="your own model, for runs that trained it; repeatable",
+            help="your own model, for runs that hold it; repeatable",
+        )
+        sub.add_argument(
+            "--loss",
+            dest="model",
+            action="append",
+            metavar="FILE.py:Class",
+            help="your own loss, for the instruments norms, sharpness and llc; repeatable",
         )
     return top
 
@@ -123,7 +135,11 @@ def dispatch(args: argparse.Namespace) -> int:
         from analysis.exporting import export_run
 
         return export_run(args.run, args.epoch, args.out)
-    if getattr(args, "model", None):
+    if args.command == "import":
+        from analysis.importing import import_model
+
+        return import_model(args.weights, args.group, args.out, args.model)
+    if args.model:
         from analysis.user_models import name_models
 
         name_models(args.model)
@@ -136,10 +152,6 @@ def dispatch(args: argparse.Namespace) -> int:
 
         shown = args.only, args.json, args.full, args.instrument, args.neuron, args.head
         return inspect_run(args.run, args.epoch, *shown)
-    if args.command == "import":
-        from analysis.importing import import_model
-
-        return import_model(args.weights, args.group, args.out)
     from analysis.report import write_report
 
     return write_report(

@@ -1,4 +1,4 @@
-"""`--model`: a user's class is imported only when they name it, and never from a run's files."""
+"""`--model` and `--loss`: a user's class is imported only when they name it, never from a run."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,14 +12,23 @@ Models = str | type | Iterable[str | type] | None
 
 
 def name_models(models: Models) -> None:
-    """From now on, the runs of these classes open. Each run has its own arguments for them."""
+    """From now on, the runs of these classes open. Each run has its own arguments for them.
+
+    A class that is no model may be a loss, which the measures of progress need.
+    """
     for model in [models] if isinstance(models, str | type) else models or ():
         try:
-            registry.load(
-                MODEL, RunConfig.parse({"group": "G", "model": model}).spec("model"), Path.cwd()
-            )
+            _load("model", model)
         except InputError as error:
-            raise InputError(f"--model: {error}") from None
+            try:
+                _load("loss", model)
+            except InputError:
+                raise InputError(f"--model: {error}") from None
+
+
+def _load(key: str, named: str | type) -> None:
+    spec = RunConfig.parse({"group": "G", key: named}).spec(key)
+    registry.load(RunConfig.kinds()[key], spec, Path.cwd())
 
 
 def require_model(config: RunConfig) -> None:

@@ -1,6 +1,6 @@
 """Finding the weights, the config and the epoch in what a file holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,15 @@ def checkpoints_in(stored: object) -> tuple[list[Checkpoint], list[str]]:
         f"only its `{wrapper}` is imported, because without an `epoch` that has no place among "
         f"its {len(history)} `{listed}`; save it again with one to import them all"
     ]
+
+
+def without_prefixes(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    """The tensors as they are named, and then without each prefix, such as `model.`, in turn."""
+    prefixes = {""} | {name[: i + 1] for name in tensors for i, c in enumerate(name) if c == "."}
+    for prefix in sorted(prefixes):
+        inner = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
+        if len(inner) == len(tensors):
+            yield inner
 
 
 def _holds_tensors(value: object) -> bool:

@@ -6,61 +6,81 @@ from pathlib import Path
 
 from analysis.importing.accuracy import accuracies, doubt_about_table
 from analysis.importing.answers import answered_group
+from analysis.importing.checkpoints import Checkpoint
+from analysis.importing.conversion import Converted, convert
 from analysis.importing.naming import describe, names_of
+from analysis.importing.own_class import OwnClass
 from analysis.importing.source import Source, read_source
 from lit_grok.command import tell
 from lit_grok.errors import InputError, Undefined
-from lit_grok.experiment import Experiment
 from lit_grok.groups import Group, load_group
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import Snapshot
+from lit_grok.wording import counted
 
 PREDICTED = "predicted"
+YOUR_CLASS = "a class of your own, with --model FILE.py:Class"
 
 
-def import_model(weights: Path, group: str, out: Path) -> int:
-    """The `import` command. Returns its exit status."""
+def import_model(weights: Path, group: str, out: Path, model: str | None = None) -> int:
+    """The `import` command. `model` names a user's class. Returns its exit status."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists; give a new folder as --out")
     named = None if group.strip().lower() == PREDICTED else load_group(group)
-    source = read_source(weights)
+    source = read_source(weights, OwnClass(model, named and named.order) if model else _built_in)
     try:
         chosen, notes = _predicted(source) if named is None else (_fitting(named, source), [])
         snapshots = source.snapshots(chosen)
         last = snapshots[-1]
-        manifest = Manifest.new(Experiment(last.config, last.task))
+        manifest = Manifest.new(last.experiment)
         scores = accuracies(last)
+        # A file that records its table leaves no doubt, however poor the model is.
+        is_sure = named is None or source.last.training.record is not None
+        doubt = None if is_sure else doubt_about_table(last, scores)
     except (InputError, Undefined) as error:
         raise InputError(f"cannot import {weights}: {error}") from None
     notes += source.last.notes
-    if last.split is None:
-        notes.append(
-            "The file gives no split that lit-grok can draw, so no test accuracy is known."
-        )
-    doubt = named and (doubt_about_table(last, scores) or _other_table(named, source))
+    warnings = [*source.warnings, *filter(None, [doubt])]
     manifest.status, manifest.imported_from = "imported", weights.resolve().name
+    manifest.notes = [*(f"Warning: {warning}" for warning in warnings), *notes]
     _write(out.resolve(), manifest, snapshots)
 
-    count = "1 snapshot" if len(snapshots) == 1 else f"{len(snapshots)} snapshots"
-    print(f"Imported {count} of a {last.config.model} on {last.group.name} into {out}")
+    what = f"{counted(len(snapshots), 'snapshot')} of a {last.config.spec('model').name}"
+    print(f"Imported {what} on {last.group.name}, of order {last.group.order}, into {out}")
     shown = (f"{value:.4f} on {name}" for name, value in scores.items() if value is not None)
     print(f"Accuracy: {', '.join(shown) or 'undefined, because the logits overflow'}")
     for note in notes:
         print(note)
-    for warning in filter(None, [*source.warnings, doubt]):
+    if last.split is None:
+        print("The file gives no split that lit-grok can draw, so no test accuracy is known.")
+    if model:
+        print(f"To analyse it, name the class again: --model {model.partition('(')[0]}")
+    for warning in warnings:
         tell(f"warning: {warning}")
     return 0
+
+
+def _built_in(checkpoint: Checkpoint) -> Converted:
+    try:
+        return convert(checkpoint)
+    except InputError as error:
+        raise type(error)(f"{error}. Any layout loads into {YOUR_CLASS}") from None
 
 
 def _fitting(group: Group, source: Source) -> Group:
     if (order := source.last.order) != group.order:
         hint = "give the group that it was trained on"
         if source.last.config.model == "transformer":
-            hint += " (a transformer's last token is taken to be `=`)"
+            hint += " (a transformer's last token is taken to be `=`), or " + YOUR_CLASS
         raise InputError(
             f"the model has outputs for {order} elements, but {group.name} has order "
             f"{group.order}; {hint}"
+        )
+    if (record := source.last.training.record) and record.group.digest != group.digest:
+        raise InputError(
+            f"it records the table that it was trained on, {record.group.name}'s, and that of "
+            f"{group.name} differs; give that group, or `--group predicted`"
         )
     return group
 
@@ -68,7 +88,7 @@ def _fitting(group: Group, source: Source) -> Group:
 def _predicted(source: Source) -> tuple[Group, list[str]]:
     """The group that the last checkpoint's answers form, and what to say of it."""
     try:
-        if source.last.training.labels is not None:
+        if (record := source.last.training.record) and not record.task.is_product:
             raise InputError("it was trained on another task than a·b")
         found = answered_group(source.snapshots(load_group(f"C{source.last.order}"))[-1])
     except InputError as error:
@@ -81,13 +101,6 @@ def _predicted(source: Source) -> tuple[Group, list[str]]:
         "Accuracy is measured against the model's own table, so it does not show that the model "
         "learned the group that it was trained on.",
     ]
-
-
-def _other_table(group: Group, source: Source) -> str | None:
-    table = source.last.training.table
-    if table is None or (table.shape == group.table.shape and (table == group.table).all()):
-        return None
-    return f"the file records the table that it was trained on, and that of {group.name} differs."
 
 
 def _write(out: Path, manifest: Manifest, snapshots: list[Snapshot]) -> None:

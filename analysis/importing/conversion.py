@@ -1,7 +1,7 @@
 """From one checkpoint to one of our models, refusing what they cannot compute."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,20 +10,24 @@ from torch import Tensor
 from analysis.importing import folding
 from analysis.importing.checkpoints import Checkpoint
 from analysis.importing.extras import check_extra
-from analysis.importing.form import OUR_EPS, Form, read_form
+from analysis.importing.form import OUR_EPS, Form, check_fixed, read_form, read_heads
 from analysis.importing.layouts import Layout, recognise
 from analysis.importing.layouts.short_names import MODELS
 from analysis.importing.settings import ForeignSettings
 from analysis.importing.training import TrainingRecord, read_training
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
+from lit_grok.groups import Group
+from lit_grok.runs.snapshot import Snapshot
+from lit_grok.runs.witness import Witness
 
 _BIAS = re.compile(r"b_.*|.*_b")
 
 
 @dataclass(frozen=True, eq=False)
 class Converted:
-    """`weights` has every bias, zero or not. `config.bias` tells whether any of them counts.
+    """One checkpoint as a model. A built-in one's `weights` has every bias, zero or not, and
+    `config.bias` tells whether any of them counts.
 
     `notes` say what was done to the weights or assumed of them.
     """
@@ -33,22 +37,33 @@ class Converted:
     order: int
     training: TrainingRecord
     notes: list[str]
-    unknown_settings: list[str]
+    unknown_settings: list[str] = field(default_factory=list)
+    witness: Witness | None = None  # of a user's class, which has all of its own weights
 
-    def weights_for(self, config: RunConfig) -> dict[str, Tensor]:
-        return {name: self.weights[name] for name in _shapes(config, self.order)}
+    def snapshot(self, epoch: int, config: RunConfig, group: Group) -> Snapshot:
+        if self.witness:
+            found = self.training.snapshot(self.weights, epoch, config, group)
+            return replace(found, witness=self.witness)
+        weights = {name: self.weights[name] for name in _shapes(config, self.order)}
+        return self.training.snapshot(weights, epoch, config, group)
 
 
 def convert(checkpoint: Checkpoint) -> Converted:
-    layout, tensors = recognise(checkpoint.tensors)
+    """The built-in model that computes what the checkpoint's own code does."""
     settings = ForeignSettings(checkpoint.about)
-    settings.disregard(*layout.idle)
     training = read_training(checkpoint.about, settings)
+    if training.record and (model := training.record.config.model) not in MODELS:
+        whose = "a user's model" if ":" in model else f"the model `{model[:50]}`"
+        raise InputError(f"it holds {whose}, whose weights do not tell what it computes")
+    layout, tensors = recognise(checkpoint.tensors)
+    settings.disregard(*layout.idle)
+    check_fixed(settings, layout.fixed)
 
     weights = _under_our_names(layout, tensors)
     layers = (re.fullmatch(r"W_[a-zA-Z]+_(\d+)", name) for name in weights)
     n_layers = 1 + max((int(match[1]) for match in layers if match), default=0)
     n_heads = len(weights["W_Q"]) if "W_Q" in weights else None
+    n_heads = read_heads(settings) if layout.heads_are_flat else n_heads
     form = read_form(settings, n_layers, n_heads, _has_gains(weights))
     _check_extras(layout, tensors, n_layers)
     keys = {"group": "G", "model": layout.model, "n_layers": n_layers}
@@ -59,6 +74,8 @@ def convert(checkpoint: Checkpoint) -> Converted:
     _check_complete(layout, weights, RunConfig.parse(keys | {"layer_norm": _has_gains(weights)}))
 
     weights = layout.to_our_axes(weights)
+    if layout.heads_are_flat and n_heads:
+        folding.split_heads(weights, n_heads)
     keys |= _widths(layout, tensors, weights) | {"bias": _has_bias(weights, form, training)}
     config = RunConfig.parse(training.keys | keys)
     order, notes = _drop_unused_tokens(config, weights)
@@ -76,7 +93,8 @@ def convert(checkpoint: Checkpoint) -> Converted:
         raise InputError("its weights overflow when its config's scales are put into them")
     if form.activation is None:
         notes.append("The file names no activation, so it is taken to be ReLU.")
-    return Converted(weights, config, order, training, notes, settings.unknown())
+    unknown = [] if training.record else settings.unknown()
+    return Converted(weights, config, order, training, notes, unknown)
 
 
 def _shapes(config: RunConfig, order: int) -> dict[str, tuple[int, ...]]:

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from analysis.importing.form import OUR_EPS, Form
 from analysis.importing.layouts._base import LAYERS
+from lit_grok.errors import InputError
 
 
 def fold_attention_scale(weights: dict[str, Tensor], form: Form, d_head: int) -> list[str]:
@@ -30,6 +31,18 @@ def fold_eps(weights: dict[str, Tensor], eps: float) -> list[str]:
     factor = (OUR_EPS / eps) ** 0.5
     _scale(weights, r"W_E|W_pos|[Wb]_(O|out)(_\d+)?", factor)
     return [f"The residual stream is multiplied by {factor:.6g}, for a LayerNorm's eps of {eps:g}."]
+
+
+def split_heads(weights: dict[str, Tensor], heads: int) -> None:
+    """Give attention's weights an axis of heads, out of the one that holds them end to end."""
+    for name, w in weights.items():
+        if re.match("[Wb]_[QKV]|W_O", name) and w.ndim:
+            axis = 0 if name.startswith("W_O") else w.ndim - 1
+            if w.shape[axis] % heads:
+                raise InputError(
+                    f"its config's {heads} heads do not divide {name}'s {w.shape[axis]}"
+                )
+            weights[name] = w.unflatten(axis, (heads, -1)).movedim(axis, 0)
 
 
 def widen_heads(weights: dict[str, Tensor]) -> list[str]:

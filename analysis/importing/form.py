@@ -56,8 +56,7 @@ def read_form(
 ) -> Form:
     """The other arguments tell of the weights. An MLP has no `n_heads`."""
     read = settings.read
-    for key, allowed in _FIXED.items():
-        read(key, meaning=_fixed(allowed))
+    check_fixed(settings, _FIXED)
     read(
         "n_layers", "num_layers", meaning=_count(n_heads and n_layers)
     )  # MLPs are counted variously
@@ -83,6 +82,27 @@ def read_form(
             "scale_attn_by_inverse_layer_idx", meaning=_one_of(_FLAG), default=False
         ),
     )
+
+
+def check_fixed(settings: ForeignSettings, fixed: Mapping[str, tuple[object, ...]]) -> None:
+    for key, allowed in fixed.items():
+        settings.read(key, meaning=_fixed(allowed))
+
+
+def read_heads(settings: ForeignSettings) -> int:
+    """The number of heads, for weights whose shapes do not show it."""
+
+    def whole(value: Any) -> int:
+        if type(value) is not int or value < 1:
+            raise ValueError("but that should be a whole number from 1")
+        return value
+
+    if (heads := settings.read("n_heads", "num_heads", meaning=whole)) is None:
+        raise InputError(
+            "its weights do not show how many heads it has; save it again as "
+            '{"model": model.state_dict(), "config": model.cfg.to_dict()}'
+        )
+    return heads
 
 
 def _check_attention_is_causal(settings: ForeignSettings, n_layers: int) -> None:

@@ -1,11 +1,13 @@
 """All the checkpoints of a file or a folder, as one run."""
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from analysis.importing.checkpoints import checkpoints_in
-from analysis.importing.conversion import Converted, convert
+from analysis.importing.checkpoints import Checkpoint, checkpoints_in
+from analysis.importing.conversion import Converted
 from analysis.importing.files import KINDS, SUFFIXES, NoModel, Unreadable, load
 from lit_grok.config import BUDGET, RunConfig
 from lit_grok.errors import InputError
@@ -14,6 +16,8 @@ from lit_grok.instruments.forward import weights_digest
 from lit_grok.runs.snapshot import Snapshot
 
 _NUMBERED = re.compile(r"(?:.*(?:step|epoch)[_=-]?)?(\d+)")
+
+Converter = Callable[[Checkpoint], Converted]
 
 
 @dataclass(frozen=True)
@@ -38,27 +42,14 @@ class Source:
         """Biases start at zero, so the run has them if any of its checkpoints does."""
         bias = any(model.config.bias for model in self.models.values())
         config = self.last.config.model_copy(update={"group": group.name, "bias": bias})
-        known = self.last.training
-        return [
-            Snapshot(
-                model.weights_for(config),
-                epoch,
-                config,
-                group,
-                known.split_seed,
-                labels=known.labels,
-                own_split=known.split,
-                witness=model.training.witness,
-            )
-            for epoch, model in self.models.items()
-        ]
+        return [model.snapshot(epoch, config, group) for epoch, model in self.models.items()]
 
 
-def read_source(source: Path) -> Source:
+def read_source(source: Path, convert: Converter) -> Source:
     if not source.exists():
         raise InputError(f"{source} does not exist; give a {KINDS} file, or a run's folder")
     warnings: list[str] = []
-    found = _read_folder(source, warnings) if source.is_dir() else _read_file(source, warnings)
+    found = (_read_folder if source.is_dir() else _read_file)(source, convert, warnings)
     for new in found:
         if _settings(new.model) != _settings(found[0].model):
             raise InputError(
@@ -72,7 +63,9 @@ def read_source(source: Path) -> Source:
     return Source(_by_epoch(found), warnings)
 
 
-def _read_file(path: Path, warnings: list[str], epoch: int | None = None) -> list[_Found]:
+def _read_file(
+    path: Path, convert: Converter, warnings: list[str], epoch: int | None = None
+) -> list[_Found]:
     """`epoch` is for a checkpoint that gives none."""
     try:
         checkpoints, left_out = checkpoints_in(load(path))
@@ -81,11 +74,11 @@ def _read_file(path: Path, warnings: list[str], epoch: int | None = None) -> lis
         ]
     except InputError as error:
         raise type(error)(f"cannot import {path}: {error}") from None
-    warnings += [f"{path}: {text}" for text in left_out]
+    warnings += [f"{path.name}: {text}" for text in left_out]
     return found
 
 
-def _read_folder(folder: Path, warnings: list[str]) -> list[_Found]:
+def _read_folder(folder: Path, convert: Converter, warnings: list[str]) -> list[_Found]:
     """A file is left out, by name, only where neither its name nor its place makes it a model."""
     proper = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
     found = []
@@ -95,11 +88,11 @@ def _read_folder(folder: Path, warnings: list[str]) -> list[_Found]:
             continue
         number = _NUMBERED.fullmatch(path.stem)
         try:
-            found += _read_file(path, warnings, int(number[1]) if number else None)
+            found += _read_file(path, convert, warnings, int(number[1]) if number else None)
         except (NoModel, Unreadable) as error:
             if path.is_relative_to(proper) and (number or isinstance(error, Unreadable)):
                 raise
-            warnings.append(f"a file is left out: {error}")
+            warnings.append(f"a file is left out: {error}".replace(f"{folder}{os.sep}", ""))
     if not found:
         reason = f" ({warnings[0]})" if warnings else ""
         raise InputError(f"{folder} holds no checkpoints in a {KINDS} file{reason}")
@@ -109,14 +102,7 @@ def _read_folder(folder: Path, warnings: list[str]) -> list[_Found]:
 def _settings(model: Converted) -> tuple[object, ...]:
     """What the checkpoints of one run share."""
     config = model.config.model_dump(exclude={"bias", *RunConfig.marked(BUDGET)})
-    known = model.training
-    tables = (
-        known.table,
-        known.labels,
-        known.split.roles(model.order).numpy() if known.split else None,
-    )
-    cells = [None if table is None else table.tobytes() for table in tables]
-    return config, model.order, model.training.split_seed, cells
+    return config, model.order, model.training.facts()
 
 
 def _by_epoch(found: list[_Found]) -> dict[int, Converted]:

@@ -1,20 +1,22 @@
 """How a checkpoint was trained, where its writer is one whose split we can draw again."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from analysis.importing.layouts.short_names import MODELS
 from analysis.importing.settings import ForeignSettings
-from lit_grok.config import MAX_SEED
-from lit_grok.errors import InputError
-from lit_grok.groups.axioms import as_table
+from lit_grok.config import MAX_SEED, RunConfig
+from lit_grok.errors import DamagedFile, InputError
+from lit_grok.groups import Group
+from lit_grok.models import Weights
 from lit_grok.runs.manifest import FORMAT_VERSION
-from lit_grok.runs.witness import Witness
-from lit_grok.tasks.formulas import Table
-from lit_grok.tasks.split import Split
+from lit_grok.runs.snapshot import Snapshot
 
 EXPORT_KEY = "lit_grok"
 """Under this an exported file has what a snapshot has beside its weights."""
@@ -33,14 +35,24 @@ _STUDY = {
 
 @dataclass(frozen=True, eq=False)
 class TrainingRecord:
-    """`keys` are our config's. Only lit-grok's own files have a `table`, or other `labels`."""
+    """`keys` are our config's. Only lit-grok's own files have a `record`: their snapshot, but for
+    its weights. It is carried whole, whatever a snapshot holds.
+    """
 
     keys: dict[str, Any] = field(default_factory=dict)
     split_seed: int | None = None
-    table: Table | None = None
-    labels: Table | None = None
-    split: Split | None = None  # one that no seed draws
-    witness: Witness | None = None
+    record: Snapshot | None = None
+
+    def snapshot(self, weights: Weights, epoch: int, config: RunConfig, group: Group) -> Snapshot:
+        if self.record is None:
+            return Snapshot(weights, epoch, config, group, self.split_seed)
+        return replace(self.record, weights=weights, epoch=epoch, config=config, group=group)
+
+    def facts(self) -> object:
+        """A value that is equal for two checkpoints that were trained on the same data."""
+        header = self.record.header() if self.record else {}
+        own = {key: x for key, x in header.items() if key not in ("epoch", "config")}
+        return self.split_seed, json.dumps(own, default=Tensor.tolist)
 
 
 def read_training(about: Mapping[str, Any], settings: ForeignSettings) -> TrainingRecord:
@@ -53,21 +65,22 @@ def read_training(about: Mapping[str, Any], settings: ForeignSettings) -> Traini
 def _of_lit_grok(header: Mapping[str, Any]) -> TrainingRecord:
     if header["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError("a later release of lit-grok wrote it; upgrade lit-grok to open it")
-    if not isinstance(header["config"], Mapping):
-        raise InputError("its record of the run is damaged: `config` is not a dict")
-    if (model := str(header["config"].get("model", "transformer"))) not in MODELS:
-        whose = "a user's model" if ":" in model else f"the model `{model[:50]}`"
-        raise InputError(f"it holds {whose}, whose weights do not tell what it computes")
-    table = as_table(header["table"])
-    labels = None if header.get("labels") is None else as_table(header["labels"])
-    seed = _seed("split_seed", header.get("split_seed"))
+    # An export is JSON, in which each tensor of the header has become a list.
+    known = {key: _restored(value) for key, value in header.items()}
     try:
-        roles, seen = header.get("split"), header.get("witness")
-        split = None if roles is None else Split.of_roles(torch.as_tensor(roles).view(table.shape))
-        witness = None if seen is None else Witness(torch.as_tensor(seen["logits"]), {})
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"its record of the run is damaged: {error}") from None
-    return TrainingRecord(dict(header["config"]), seed, table, labels, split, witness)
+        record = Snapshot.from_stored({"epoch": 0} | known | {"state_dict": {}}, Path("its record"))
+    except DamagedFile as error:
+        raise InputError(f"its record of the run is damaged: {error.__cause__}") from None
+    if record.own_split and known["split"].shape != record.group.table.shape:
+        raise InputError("its record of the run is damaged: its split does not fit its table")
+    record = replace(record, name="", logged=None, altered=False)
+    return TrainingRecord(dict(header["config"]), _seed("split_seed", record.split_seed), record)
+
+
+def _restored(value: Any) -> Any:
+    with suppress(TypeError, ValueError, RuntimeError):
+        return torch.tensor(value) if isinstance(value, list) else value
+    return value
 
 
 def _of_the_study(config: Mapping[str, Any]) -> TrainingRecord:

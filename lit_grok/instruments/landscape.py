@@ -87,8 +87,11 @@ class Landscape:
             return _cross_entropy
         try:
             own = registry.make(LOSS, spec)
-        except NotNamed as error:
-            raise Undefined(str(error)) from None
+        except NotNamed:
+            raise Undefined(
+                "the run's loss is a user's, and opening a run never imports code; name it as it "
+                f"was in training: --loss {spec.source}:{spec.name}"
+            ) from None
         # As in an evaluation, a loss with a `measure` of its own is not asked to work in float64.
         return own if hasattr(own, "measure") else lambda z, labels: own(z.double(), labels)
 

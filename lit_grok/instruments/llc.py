@@ -118,6 +118,8 @@ class CoefficientView(View[LearningCoefficient]):
         return self.summary()
 
     def draw(self, figure: "Figure") -> None:
+        if not self.found.chains:
+            raise Undefined(self.found.undefined["coefficient"])
         axes = figure.subplots()
         for chain in self.found.chains:
             axes.plot(STRETCH * (np.arange(len(chain.rise)) + 0.5), chain.rise, linewidth=1)

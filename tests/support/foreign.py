@@ -79,6 +79,50 @@ def lens_logits(weights, config):
     return (norm("ln_final", x) @ w["unembed.W_U"] + w["unembed.b_U"])[:, -1, :N]
 
 
+def bridge_weights(**shape):
+    """TransformerLens 4's names and axes, for the weights of `lens_weights`."""
+    found = {}
+    for name, w in lens_weights(**shape).items():
+        part, _, last = name.rpartition(".")
+        if last in ("mask", "IGNORE"):
+            continue
+        if part.endswith(("attn", "mlp")):
+            part += f".{last[2:].lower()}"
+        if last == "W_O":
+            w = w.flatten(0, 1)
+        elif last[-1] in "QKV":
+            w = w.movedim(0, -2).flatten(-2)
+        is_linear = last.startswith("W_") and "embed" not in part.removeprefix("unembed")
+        found[f"{part}.{'bias' if last[0] == 'b' else 'weight'}"] = w.T if is_linear else w
+    return found
+
+
+def bridge_logits(weights, config):
+    w = doubled(weights)
+
+    def linear(name, x):
+        return functional.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
+
+    def norm(name, x):
+        gain, shift = w.get(f"{name}.weight"), w.get(f"{name}.bias")
+        return x if gain is None else functional.layer_norm(x, (D,), gain, shift)
+
+    x = w["embed.weight"][TOKENS] + w["pos_embed.weight"][:3]
+    for layer in range(sum(name.endswith("q.weight") for name in w)):
+        at = f"blocks.{layer}."
+        q, k, v = (
+            linear(f"{at}attn.{part}", norm(at + "ln1", x))
+            .view(N * N, 3, config["n_heads"], -1)
+            .transpose(1, 2)
+            for part in "qkv"
+        )
+        z = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + linear(at + "attn.o", z.transpose(1, 2).flatten(2))
+        pre = linear(at + "mlp.in", norm(at + "ln2", x))
+        x = x + linear(at + "mlp.out", activate(config, "act_fn", pre))
+    return linear("unembed", norm("ln_final", x))[:, -1, :N]
+
+
 def activate(config, key, x):
     return ACTIVATE[config.get(key, "relu").lower()](x)
 
@@ -173,9 +217,10 @@ def save(stored, path):
     return path
 
 
-def imported(path, out, group="S3"):
+def imported(path, out, group="S3", model=None):
     """The last snapshot of the run that the command makes."""
-    assert analyze("import", path, "--group", group, "--out", out) == 0
+    own = ["--model", model] if model else []
+    assert analyze("import", path, "--group", group, "--out", out, *own) == 0
     return open_snapshot(out)
 
 

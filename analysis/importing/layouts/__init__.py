@@ -4,14 +4,23 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from analysis.importing.checkpoints import without_prefixes
 from analysis.importing.files import NoModel
-from analysis.importing.layouts import chughtai, nanda, short_names, sn_grok, transformer_lens
+from analysis.importing.layouts import (
+    chughtai,
+    nanda,
+    short_names,
+    sn_grok,
+    transformer_bridge,
+    transformer_lens,
+)
 from analysis.importing.layouts._base import Layout
 
 __all__ = ["LAYOUTS", "Layout", "recognise"]
 
 LAYOUTS = (
     transformer_lens.LAYOUT,
+    transformer_bridge.LAYOUT,
     nanda.LAYOUT,
     chughtai.LAYOUT,
     sn_grok.LAYOUT,
@@ -21,12 +30,12 @@ LAYOUTS = (
 
 def recognise(tensors: Mapping[str, Tensor]) -> tuple[Layout, dict[str, Tensor]]:
     """The layout that knows most of the names, and the tensors without a prefix such as `model.`"""
-    prefixes = {""} | {name[: i + 1] for name in tensors for i, c in enumerate(name) if c == "."}
-    candidates = []
-    for prefix in sorted(prefixes):
-        inner = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
-        if len(inner) == len(tensors):
-            candidates += [(layout, inner) for layout in LAYOUTS if layout.applies(inner)]
+    candidates = [
+        (layout, inner)
+        for inner in without_prefixes(tensors)
+        for layout in LAYOUTS
+        if layout.applies(inner)
+    ]
 
     def known(candidate: tuple[Layout, dict[str, Tensor]]) -> tuple[int, int]:
         layout, inner = candidate

@@ -19,6 +19,7 @@ from lit_grok.models import build_model
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import Snapshot, open_snapshot
+from sweeps import train
 
 S3 = load_group("S3")
 
@@ -76,10 +77,35 @@ def test_the_task_and_the_table_travel_with_the_file(tmp_path, file, out, capsys
     analyze("export", tmp_path / "run", "--out", file)
     assert np.array_equal(imported(file, out).labels, labels)
     assert not capsys.readouterr().err
-    imported(file, tmp_path / "other", "C6")
-    assert "that of C6 differs" in capsys.readouterr().err
+    with pytest.raises(InputError, match="that of C6 differs"):
+        imported(file, tmp_path / "other", "C6")
     with pytest.raises(InputError, match="another task"):
         imported(file, tmp_path / "predicted", "predicted")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"split": 'hold_out(a="order:2", b="order:2")', "label_noise": 0.2, "no_decay": "W_E"},
+        {"task": "poly(a/b)", "split": "symmetric"},
+        {"train_frac": 1},
+    ],
+    ids=str,
+)
+def test_all_that_a_snapshot_holds_travels_with_the_file(keys, tmp_path, file, out, capsys):
+    group = "C7" if "task" in keys else "D5"
+    small = {"model": "mlp", "d_model": 8, "d_mlp": 48, "lr": 0.03, "weight_decay": 0}
+    run = train(group=group, **small | keys, epochs=100, eval_every=20, out=tmp_path / "sweep")
+    before = open_snapshot(run.path)
+    analyze("export", run.path, "--out", file)
+    for source, to in ((file, out), (run.path, tmp_path / "whole")):
+        capsys.readouterr()
+        after = imported(source, to, group)
+        said, warned = capsys.readouterr()
+        assert "1.0000 on training pairs" in said and not warned
+        headers = (json.dumps(s.header(), default=torch.Tensor.tolist) for s in (before, after))
+        assert len(set(headers)) == 1
+        assert RunFolder(to).manifest().config_hash == run.manifest.config_hash
 
 
 def test_a_trained_runs_chosen_epoch_is_exported(tiny_sweep, file, out):

@@ -17,6 +17,11 @@ def lens(config=(), **shape):
     return lens_weights(**shape), dict(config), lens_logits
 
 
+def bridge(config=(), **shape):
+    known = {"n_heads": 2, "architecture": "TransformerLensNative", "is_stateful": False}
+    return foreign.bridge_weights(**shape), known | dict(config), foreign.bridge_logits
+
+
 def aliased():
     w = lens_weights()
     return w | dict.fromkeys(["x_embed", "y_embed"], w["embed.W_E"]), {}, lens_logits
@@ -46,6 +51,9 @@ CASES = {
     "lens, narrow heads and no biases": lens(d_head=3, bias=False),
     "lens, bidirectional": lens({"attention_dir": "bidirectional"}),
     "lens, a wide window": lens({"use_local_attn": True, "window_size": 3}),
+    "lens 4": bridge(bias=False),
+    "lens 4, deep": bridge({"act_fn": "gelu", "n_heads": 4}, layers=2, norm=True, outputs=7),
+    "lens 4, narrow heads": bridge(d_head=3),
     "nanda": (foreign.nanda_weights(), {}, foreign.nanda_logits),
     "nanda, deep": (
         foreign.nanda_weights(2),

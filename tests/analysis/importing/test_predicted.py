@@ -1,5 +1,7 @@
 """`--group predicted`, and what a named group is told of the model's own answers."""
 
+import re
+
 import numpy as np
 import pytest
 from support.foreign import imported, save
@@ -7,6 +9,7 @@ from support.foreign import imported, save
 from analysis.importing.answers import most_misses, nearest_group
 from lit_grok.errors import InputError
 from lit_grok.groups import load_group
+from lit_grok.runs.folder import RunFolder
 
 
 def shuffled(name, order=None):
@@ -82,32 +85,36 @@ REORDERED = "answers are S4 in another element order"
 
 
 @pytest.mark.parametrize(
-    ("table", "warning", "points_to_predicted"),
+    ("table", "group", "message"),
     [
-        (S4, None, False),
-        (spoiled(S4, [5, 50]), None, False),
-        (shuffled("S4"), REORDERED, True),
-        (spoiled(shuffled("S4"), [5, 50]), REORDERED, True),
-        (S4.T, f"{REORDERED}, that of the opposite product", True),
-        (shuffled("D12"), "D12 = SmallGroup(24,6), which is not S4", True),
-        (spoiled(shuffled("S4"), np.arange(200)), "near chance", False),
-        (spoiled(S4, np.arange(200)), "agree in part", False),
+        (shuffled("S4"), "S4", REORDERED),
+        (spoiled(shuffled("S4"), [5, 50]), "S4", REORDERED),
+        (S4.T, "S4", f"{REORDERED}, that of the opposite product"),
+        (shuffled("D12"), "S4", "D12 = SmallGroup(24,6), which is not S4"),
+        # Its accuracy is above 0.9.
+        (shuffled("C64", [*range(62), 63, 62]), "C64", "C64 in another element order"),
     ],
 )
-def test_a_named_group_is_checked_against_the_answers(
-    table, warning, points_to_predicted, tmp_path, out, capsys
-):
+def test_a_model_whose_answers_are_another_table_is_refused(table, group, message, tmp_path, out):
+    with pytest.raises(InputError, match=f"{re.escape(message)}.*--group predicted"):
+        imported(answering(table, tmp_path), out, group)
+    assert not out.parent.exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "warning"),
+    [
+        (S4, None),
+        (spoiled(S4, [5, 50]), None),
+        (spoiled(shuffled("S4"), np.arange(200)), "near chance"),
+        (spoiled(S4, np.arange(200)), "agree in part"),
+    ],
+)
+def test_a_poor_model_is_imported_and_its_warning_is_kept(table, warning, tmp_path, out, capsys):
     imported(answering(table, tmp_path), out, "S4")
-    warned = capsys.readouterr().err
-    assert warning in warned if warning else not warned
-    assert ("--group predicted" in warned) == points_to_predicted
-
-
-def test_two_exchanged_elements_are_noticed_at_high_accuracy(tmp_path, out, capsys):
-    table = shuffled("C64", [*range(62), 63, 62])
-    assert (table == load_group("C64").table).mean() > 0.9
-    imported(answering(table, tmp_path), out, "C64")
-    assert "C64 in another element order" in capsys.readouterr().err
+    kept = [note for note in RunFolder(out).manifest().notes if note.startswith("Warning")]
+    for text in (capsys.readouterr().err, "".join(kept)):
+        assert warning in text if warning else not text
 
 
 @pytest.mark.parametrize("name", ["C8", "C4xC2", "C2^3", "D4", "Q8"])

@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.foreign import chughtai_weights, imported, lens_weights, nanda_weights, save, study
+from support.foreign import (
+    bridge_weights,
+    chughtai_weights,
+    imported,
+    lens_weights,
+    nanda_weights,
+    save,
+    study,
+)
 
 from lit_grok.errors import InputError
 
@@ -14,6 +22,10 @@ from lit_grok.errors import InputError
 def lens(changes=(), config=(), **shape):
     weights = {k: w for k, w in (lens_weights(**shape) | dict(changes)).items() if w is not None}
     return {"model": weights, "config": dict(config)}
+
+
+def bridge(**config):
+    return {"model": bridge_weights(), "config": {"n_heads": 2} | config}
 
 
 def mlp(**changes):
@@ -43,6 +55,10 @@ FILES = {
     "b_in` has shape": lens({"blocks.0.mlp.b_in": torch.ones(1)}),
     "W_Q` has shape": lens(d_head=8),
     "last token is taken to be `=`": lens({"embed.W_E": torch.ones(6, 8)}),
+    "how many heads": bridge_weights(),
+    "3 heads do not divide": bridge(n_heads=3),
+    "`use_attn_scale` = False": bridge(use_attn_scale=False),
+    "`architecture` = 'GPT2LMHeadModel'": bridge(architecture="GPT2LMHeadModel"),
     "number of axes": mlp(W=torch.ones(3)),
     "not finite": mlp(W=torch.full((16, 12), torch.nan)),
     "floating point": mlp(W=torch.ones(16, 12).long()),
@@ -60,7 +76,7 @@ FILES = {
     "`epoch` is -3": study(epoch=-3),
     "`config` is a list": study() | {"config": []},
     "does not give an epoch": {"state_dicts": [nanda_weights()]},
-    "no known layout": {"weight": torch.ones(2, 2)},
+    "no known layout.*--model FILE.py:Class": {"weight": torch.ones(2, 2)},
     "holds a list": [torch.ones(2)],
     "not an array": mlp(note="text"),
     "`argparse.Namespace`": study() | {"config": Namespace(lr=1)},

@@ -1,0 +1,65 @@
+"""Classes for layouts that `import` does not know, as their owners would write them."""
+
+import os
+
+import torch
+from torch import nn
+
+
+class Stacked(nn.Module):
+    """Several MLPs that were trained side by side, of which one is read."""
+
+    def __init__(self, order, instance=0, count=2):
+        super().__init__()
+        self.instance = instance
+        self.left = nn.Parameter(torch.zeros(count, order, order**2))
+        self.right = nn.Parameter(torch.zeros(count, order, order**2))
+        self.unembedding = nn.Parameter(torch.zeros(count, order**2, order))
+
+    def forward(self, a, b):
+        k = self.instance
+        return (self.left[k, a] + self.right[k, b]).relu() @ self.unembedding[k]
+
+
+class OneHot(nn.Module):
+    embedding_weights, unembedding_weight = ("embedding.weight",), "V.weight"
+
+    def __init__(self, order):
+        super().__init__()
+        self.embedding = nn.Embedding.from_pretrained(torch.eye(order))
+        self.W = nn.Linear(2 * order, order**2, bias=False)
+        self.V = nn.Linear(order**2, order, bias=False)
+
+    def forward(self, a, b):
+        both = torch.cat([self.embedding(a), self.embedding(b)], 1)
+        return self.V(self.W(both).relu()) * float(os.environ.get("LOGIT_SCALE", 1))
+
+
+class TwoTokens(nn.Module):
+    """A transformer that reads [a, b], with no `=`."""
+
+    def __init__(self, order, width=8):
+        super().__init__()
+        self.embed, self.place = nn.Embedding(order, width), nn.Embedding(2, width)
+        self.block = nn.TransformerEncoderLayer(width, 2, 16, batch_first=True)
+        self.unembed = nn.Linear(width, order)
+
+    def forward(self, a, b):
+        x = self.embed(torch.stack([a, b], 1)) + self.place.weight
+        return self.unembed(self.block(x)[:, -1])
+
+
+class Tied(TwoTokens):
+    def __init__(self, order):
+        super().__init__(order)
+        self.unembed.weight = self.embed.weight
+
+
+class Transposed(TwoTokens):
+    def forward(self, a, b):
+        return super().forward(a, b).T
+
+
+class OnTokens(TwoTokens):
+    def forward(self, tokens):
+        return super().forward(*tokens.T)

@@ -64,6 +64,11 @@ class Experiment:
         }
         return config.model_copy(update=meant).identity(self.group.digest)
 
+    @property
+    def has_test_pairs(self) -> bool:
+        rule = self.split_rule or SplitRule()
+        return rule.train_count(self.task, self.config.train_frac) < rule.pool_size(self.task)
+
     def roles(self) -> PairRoles:
         """Draw the split and the wrong labels."""
         c, task = self.config, self.task

@@ -30,23 +30,37 @@ def read_grid(path: Path, n: int) -> Grid:
         raise InputError("found no table of numbers in it")
     rows = found[tabular[0] : tabular[-1] + 1]
     filled = [row for row in rows if any(row.cells)]
-    if len(filled) > n + 1 and len(_span(filled)) == 3:
-        above = [row for row in found[: tabular[0]] if any(row.cells)]
-        return _of_pairs(filled, above[-1].cells if above else [], n)
+    above = [row.cells for row in found[: tabular[0]] if any(row.cells)]
+    if len(filled) > n + 1 and (columns := _pair_columns(filled, above[-1] if above else [])):
+        return _of_pairs(filled, columns, n)
 
     # A row with no value is a blank row of the table only if the table needs it.
     runs = (list(run) for _, run in groupby(found, lambda row: _is_prose(row.cells)))
     with_edges = next((run for run in runs if rows[0] in run and rows[-1] in run), rows)
     for candidate in (rows, filled, with_edges):
         if len(candidate) == n:
+            if _counts(_trimmed(candidate[0].cells)[-n:], n) and with_edges[-1] != candidate[-1]:
+                raise InputError(_unclear("row"))
             return _of_rows(candidate, None, n)
         if len(candidate) == n + 1 and _counts(_trimmed(candidate[0].cells)[-n:], n):
             return _of_rows(candidate[1:], candidate[0], n)
-    raise InputError(f"it has {len(filled)} rows, but {_wanted(n)}")
+    hint = ""
+    if len(filled) == n + 1:
+        hint = f", which line {filled[0].line} does not"
+    elif len(filled) > 2 * n:
+        hint = "; a list of pairs has just three columns: a, b and the value"
+    raise InputError(f"it has {len(filled)} rows, but {_wanted(n)}{hint}")
 
 
 def _wanted(n: int) -> str:
     return f"the group's order calls for {n}, apart from any header that counts them in order"
+
+
+def _unclear(line: str) -> str:
+    return (
+        f"its first {line} counts in order and its last is empty, so it is unclear which of them "
+        f"is the table's; delete the empty {line}, or put - in its cells if they are blank"
+    )
 
 
 def _is_prose(cells: list[str]) -> bool:
@@ -82,6 +96,8 @@ def _of_rows(rows: list[Row], header: Row | None, n: int) -> Grid:
         start = len(top) - n
     elif len(used) == n and not header:
         start = used.start
+        if _counts(side, n) and all(len(row.cells) > used.stop for row in rows):
+            raise InputError(_unclear("column"))
     elif _counts(side, n) and max(len(row.cells) for row in rows) > used.start + n:
         start = used.start + 1
     elif len(used) < n and all(len(row.cells) == n for row in rows):
@@ -102,27 +118,32 @@ def _of_rows(rows: list[Row], header: Row | None, n: int) -> Grid:
     return Grid(found, str(n) in numbers)
 
 
-def _of_pairs(rows: list[Row], header: list[str], n: int) -> Grid:
+def _pair_columns(rows: list[Row], header: list[str]) -> list[int]:
+    """The columns of a, b and the value, if the rows list pairs. An index column has no name."""
+    others = [i for i, name in enumerate(header) if name not in ("a", "b", "")]
+    if {"a", "b"} <= set(header) and len(others) == 1:
+        return [header.index("a"), header.index("b"), *others]
+    return [*used] if len(used := _span(rows)) == 3 else []
+
+
+def _of_pairs(rows: list[Row], columns: list[int], n: int) -> Grid:
     """Lines of a, b and a value. A pair that has no line is blank."""
-    used = _span(rows)
-    names = header[used.start : used.stop]
-    a, b = (names.index("a"), names.index("b")) if {"a", "b"} <= set(names) else (0, 1)
-    lines = {line: [*cells[used.start : used.stop], "", ""] for line, cells in rows}
-    first = int(any(str(n) in (cells[a], cells[b]) for cells in lines.values()))
+    lines = {at: [cells[i] if i < len(cells) else "" for i in columns] for at, cells in rows}
+    first = int(any(str(n) in cells[:2] for cells in lines.values()))
     elements = {str(g + first): g for g in range(n)}
     found: dict[int, Cell] = {}
-    for line, cells in lines.items():
-        if cells[a] not in elements or cells[b] not in elements:
+    for line, (a, b, value) in lines.items():
+        if a not in elements or b not in elements:
             raise InputError(
-                f"line {line} gives the pair {cells[a][:40]}, {cells[b][:40]}, but a and b are "
-                f"numbers from {first} to {n - 1 + first}"
+                f"line {line} gives the pair {a[:40]}, {b[:40]}, but a and b are numbers from "
+                f"{first} to {n - 1 + first}"
             )
-        if (pair := elements[cells[a]] * n + elements[cells[b]]) in found:
+        if (pair := elements[a] * n + elements[b]) in found:
             raise InputError(
-                f"line {line} gives the pair {cells[a]}, {cells[b]} a second time; each line "
-                "holds a, b and their value, in that order"
+                f"line {line} gives the pair {a}, {b} a second time; each line holds a, b and "
+                "their value, in that order"
             )
-        found[pair] = Cell(line, cells[3 - a - b])
+        found[pair] = Cell(line, value)
     if len({pair // n for pair in found} | {pair % n for pair in found}) < n:
         raise InputError(f"its pairs hold fewer elements than the group's {n}")
     return Grid([found.get(pair, Cell(0, "")) for pair in range(n * n)], bool(first))

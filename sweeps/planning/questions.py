@@ -76,7 +76,7 @@ Domain = Range | tuple[str, ...]
 
 def parse_domain(key: str, values: tuple[str, ...]) -> Domain:
     """A key's domain: `uniform(A, B)`, `loguniform(A, B)`, or else values to choose from."""
-    if key in RunConfig.kinds() or key == "task" or not any("(" in value for value in values):
+    if str in RunConfig.types_of(key) or not any("(" in value for value in values):
         return values
     found = re.fullmatch(r"(log)?_?uniform\s*\(([^,]*),([^,]*)\)", values[0], re.IGNORECASE)
     if not found or len(values) > 1:

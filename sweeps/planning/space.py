@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ class Space:
                 raise InputError(f"{origin}: `{key}` is set twice; write {key}=V1,V2")
             if self.question and key in self.question.samples:
                 raise InputError(f"{origin}: the space searches `{key}`; edit its range there")
-            items = split_outside_brackets(values.strip("[] "), ",")
+            items = split_outside_brackets(re.sub(r"^\[(.*)\]$", r"\1", values.strip()), ",")
             replaced[key] = make_axis(key, items, origin, Path())
         chosen = {arm: grid for arm, grid in self.arms.items() if arm in arms or not arms}
         return replace(self, arms={arm: grid | replaced for arm, grid in chosen.items()})

@@ -39,7 +39,7 @@ class Inquiry:
 
         plan.varied.update(space.varied)
         self.points: dict[str, GridPoint] = {}
-        resolver = Resolver()
+        resolver = Resolver(plan.out)
         for arm, config in space.configs():
             with space.locating_errors(arm):
                 point = _point(question, plan, arm, partial(_varied, space, resolver, arm, config))

@@ -7,8 +7,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
 from lit_grok.events import least_budget
@@ -144,6 +142,11 @@ class GridPoint(ABC):
     def _meaning(self, key: str, value: Any) -> Any:
         """What a stored config makes of a typed value. One that no class would use is refused."""
         experiments = self._with_each_class({key: value})
+        if not all(experiment.has_test_pairs for experiment in experiments):
+            raise InputError(
+                f"at `{key}` {value} a run has no test pair, and so can neither grok nor fail to; "
+                "keep `train_frac` below 1"
+            )
         if used := next((e for e in experiments if key not in e.idle), None):
             return getattr(used.config, key)
         raise InputError(f"{experiments[0].idle[key]} takes no `{key}`, so it cannot be searched")
@@ -157,14 +160,14 @@ class GridPoint(ABC):
         return experiments or [self.resolve(values)]
 
     def _answer(self, **found: Any) -> Answer:
-        config, table = self.base.config, self.base.task.table
+        config = self.base.config
         return Answer(
             id=f"{self.id} {found['kind']} {config.budget} {self.question}",
             asked=str(self.question),
             arm=self.arm,
             point=config.model_dump(exclude={*self._varying}),
             table_hash=self.base.group.digest,
-            chance=None if "task" in self.keys else np.bincount(table.ravel()).max() / table.size,
+            chance=None if "task" in self.keys else self.base.task.chance,
             keys=self.keys,
             **found,
         )

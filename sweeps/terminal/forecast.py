@@ -10,7 +10,7 @@ from sweeps.planning.cost import card_seconds, epoch_seconds
 from sweeps.planning.job import Job, Update
 from sweeps.planning.plan import Plan
 
-ENDED = ("grokked", "not_grokked", "diverged", "failed")
+ENDED = ("grokked", "not_grokked", "trained", "diverged", "failed")
 _UNSHARED = {"group", "seed", "split_seed", *RunConfig.marked(BUDGET)}
 
 

@@ -89,6 +89,8 @@ class SweepProgress:
             text += f" of {self._target(update):,}"
         if update.test_acc is not None:
             text += f", test accuracy {update.test_acc:.3f}"
+        elif update.last:
+            text += f", training accuracy {update.last.train_acc:.3f}"
         if update.grok_epoch is not None:
             text += f", grok at {update.grok_epoch:,}"
         return f"{text} [{self._overall()}]"

@@ -15,7 +15,8 @@ from sweeps.planning.plan import Plan
 from sweeps.planning.space import Space, shipped_spaces
 from sweeps.terminal.progress import setting_label
 
-_STATES = ("grokked", "not_grokked", "diverged", "unfinished", "not_begun", "failed")
+_STATES = ("grokked", "not_grokked", "trained", "diverged", "unfinished", "not_begun", "failed")
+_OTHER_PAIRS = {"held_out_acc": "held-out pairs", "noisy_acc": "wrong labels"}
 MOST_GROUPS = 12  # at one setting, with a row each
 MOST_TABLES = 4  # of answers, seed by seed
 
@@ -55,14 +56,17 @@ def print_outcome(console: Console, plan: Plan, failed: Mapping[str, str]) -> No
     seen = {state(job) for job in plan.jobs}
     states = [name for name in _STATES if name in seen or name == "grokked"]
     table = Table(*labels, "runs", box=box.SIMPLE)
-    for name in [*states, "grok epoch of those that grokked: median (range)"]:
+    others = [name for name in _OTHER_PAIRS if _last_values(plan, plan.jobs, name)]
+    titles = [f"accuracy on {_OTHER_PAIRS[name]}: median (range)" for name in others]
+    for name in [*states, "grok epoch of those that grokked: median (range)", *titles]:
         table.add_column(name.replace("_", " "), max_width=27)
     for (group, _, setting), jobs in rows.items():
         counts = Counter(map(state, jobs))
         grokked = [plan.stored[job.name] for job in jobs if state(job) == "grokked"]
         epochs = sorted(manifest.epoch_of("grok") or 0 for manifest in grokked)
         cells = [*[group, setting][: len(labels)], len(jobs), *(counts[name] for name in states)]
-        table.add_row(*map(str, cells), _spread(epochs))
+        ends = (_spread(_last_values(plan, jobs, name), ".2f") for name in others)
+        table.add_row(*map(str, cells), _spread(epochs, ",.0f"), *ends)
     console.print(table)
 
 
@@ -78,7 +82,14 @@ def print_answers(console: Console, answers: Sequence[Answer]) -> None:
         console.print(table)
 
 
-def _spread(epochs: Sequence[int]) -> str:
-    if len(epochs) < 2:
-        return "".join(f"{epoch:,}" for epoch in epochs)
-    return f"{statistics.median(epochs):,.0f} ({epochs[0]:,} to {epochs[-1]:,})"
+def _last_values(plan: Plan, jobs: Sequence[Job], column: str) -> list[float]:
+    """The sorted last values in a column of metrics.csv, of the runs that finished and have it."""
+    ended = (plan.stored[job.name] for job in jobs if plan.is_done(job))
+    rows = (m.last.row() for m in ended if m.last and m.status != "diverged")
+    return sorted(value for row in rows if (value := row.get(column)) is not None)
+
+
+def _spread(values: Sequence[float], form: str) -> str:
+    if len(values) < 2:
+        return "".join(f"{value:{form}}" for value in values)
+    return f"{statistics.median(values):{form}} ({values[0]:{form}} to {values[-1]:{form}})"

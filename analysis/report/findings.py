@@ -41,6 +41,7 @@ class SettingFindings:
     runs: list[str]
     provisional: bool
     chosen_by_outcome: bool
+    is_tested: bool
     median_grok_epoch: Estimate
     groups: list[GroupFindings]
     comparisons: list[Comparison]
@@ -127,7 +128,8 @@ def _setting(setting: Setting, records: Records, table: Tables, is_fair: bool) -
     overall = median([*observed.values()])
     if len(groups) > 1:  # runs of unlike groups are no sample of one thing
         overall = replace(overall, low=None, high=None, values=())
-    pairs = _pairs(runs, table) if is_fair else {}
+    is_tested = any(run.is_tested for run in setting.runs)
+    pairs = _pairs(runs, table) if is_fair and is_tested else {}
     comparisons = [compare(runs[a], runs[b], pairs[a, b], observed, records) for a, b in pairs]
     found = SettingFindings(
         id=setting.id,
@@ -137,11 +139,12 @@ def _setting(setting: Setting, records: Records, table: Tables, is_fair: bool) -
         runs=[run.id for run in setting.runs],
         provisional=any(run.manifest.outcome() == "unfinished" for run in setting.runs),
         chosen_by_outcome=not is_fair,
+        is_tested=is_tested,
         median_grok_epoch=overall,
         groups=groups,
         comparisons=sorted(comparisons, key=lambda pair: not pair.same_character_table),
     )
-    if len(groups) >= MANY_GROUPS:
+    if len(groups) >= MANY_GROUPS and is_tested:
         for group in groups:
             group.invariants = invariants_of(own) if (own := table(group.group)) else None
         found.ranking = [*difficulties(groups)]

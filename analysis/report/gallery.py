@@ -19,6 +19,7 @@ from analysis.report.findings import Findings, SettingFindings
 from analysis.report.fingerprint import fingerprint
 from analysis.report.groups import Records
 from analysis.report.pool import Pool
+from analysis.report.ranking import MANY_GROUPS
 from analysis.report.record import Record
 from analysis.report.runs import ReportedRun
 from analysis.report.swept import Swept
@@ -124,7 +125,7 @@ def setting_drawings(
 
     curves = {name: [r.curves for r in runs if r.curves] for name, runs in own.items()}
     add("grok", any(group.kaplan_meier for group in groups), learning.kaplan_meier, groups)
-    add("curves", any(curves.values()), learning.curves, curves)
+    add("curves", any(curves.values()) and len(groups) < MANY_GROUPS, learning.curves, curves)
     rows = {row.id: row for row in found.runs if row.outcome == "grokked"}
     grokked = {group.group: [rows[run] for run in group.runs if run in rows] for group in groups}
     defined = {name for group in groups for name, mean in group.measures.items() if mean.n}

@@ -12,7 +12,7 @@ from analysis.report import traces
 from analysis.report.fingerprint import fingerprint
 from analysis.report.formation import block_rises
 from analysis.report.record import BlockUse, CosetShare, Point, Record
-from analysis.report.runs import ReportedRun, message
+from analysis.report.runs import TRAINED, ReportedRun, message
 from analysis.user_models import name_models
 from lit_grok.errors import NotNamed, RunError, Undefined
 from lit_grok.events import COMPARISON_POINTS, SOLVED
@@ -81,7 +81,8 @@ class _Reader:
     def __init__(self, run: ReportedRun, request: Request, parts: Sequence[Part]) -> None:
         self.run, self.request, self.lacks_model = run, request, False
         self.is_grokked = run.outcome == "grokked"
-        self.parts = [p for p in parts if self.is_grokked or not p.view_class.grokked_only]
+        has_learned = self.is_grokked or (run.outcome == TRAINED and _ends_solved(run))
+        self.parts = [p for p in parts if has_learned or not p.view_class.grokked_only]
         self.record, self.store, self.epochs = Record(), Store(run.folder), list[int]()
         self._is_solved = cache(self._scores_enough)
 
@@ -181,6 +182,10 @@ class _Reader:
             yield
         except (RunError, OSError) as error:
             self._name(error)
+
+
+def _ends_solved(run: ReportedRun) -> bool:
+    return run.manifest.last is not None and run.manifest.last.train_acc >= SOLVED
 
 
 def _applies(part: Part, c: Context) -> bool:

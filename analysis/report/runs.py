@@ -18,6 +18,7 @@ from lit_grok.runs.snapshot import snapshots
 NEAR_THRESHOLD = 0.9
 STUCK = 0.5
 OUTCOMES = ("grokked", "near_threshold", "partial", "stuck", "diverged", "unfinished", "failed")
+TRAINED = "trained"  # the outcome of a run that had no test pair, and came to its end
 
 _FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=\[])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'"]+)+[/\\]""")
 
@@ -40,7 +41,7 @@ class ReportedRun:
 
     @property
     def outcome(self) -> str:
-        """The run's outcome: one of OUTCOMES, or `imported`. Grokking counts, whatever follows."""
+        """The outcome: one of OUTCOMES, TRAINED or `imported`. A grok counts, whatever follows."""
         manifest = self.manifest
         if self.imported:
             return "imported"
@@ -50,10 +51,18 @@ class ReportedRun:
             return "diverged"
         if manifest.last is None or manifest.outcome() == "unfinished":
             return "failed" if manifest.status == "failed" else "unfinished"
+        if not self.is_tested:
+            return TRAINED
         accuracy = manifest.last.leak_free_acc or 0.0
         if accuracy >= NEAR_THRESHOLD:
             return "near_threshold"
         return "stuck" if accuracy < STUCK else "partial"
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether the run has test pairs, without which it can neither grok nor fail to."""
+        last = self.manifest.last
+        return last.test_acc is not None if last else self.manifest.config.train_frac < 1
 
     @property
     def seed(self) -> int:
@@ -83,12 +92,12 @@ class ReportedRun:
 
 
 def observations(runs: Sequence[ReportedRun]) -> dict[str, Observation]:
-    """The grok epochs of runs that are pooled or compared, by id. Untrained runs are left out.
+    """The grok epochs of runs that are pooled or compared, by id, if they are tested and trained.
 
     A run that diverged before grokking never groks, so it counts as followed to the largest budget.
     """
     found, longest = {}, max((run.manifest.config.budget for run in runs), default=0)
-    for run in runs:
+    for run in (run for run in runs if run.is_tested):
         last, grok = run.manifest.last, run.grok_epoch
         if run.outcome == "diverged":
             found[run.id] = Observation(longest, False, longest)

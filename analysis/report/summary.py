@@ -11,7 +11,7 @@ from analysis.report.comparisons import Comparison, is_alike
 from analysis.report.findings import Findings, SettingFindings
 from analysis.report.ranking import INVARIANTS, Correlation
 from analysis.report.rows import RunRow
-from analysis.report.runs import NEAR_THRESHOLD
+from analysis.report.runs import NEAR_THRESHOLD, TRAINED
 from analysis.report.verdicts import ANSWERS
 from analysis.stats.estimate import ALPHA, MIN_SEEDS, Estimate
 from lit_grok.instruments.verdict import Verdict
@@ -36,7 +36,11 @@ def summary(found: Findings) -> list[str]:
     if len(shown) > MOST_LISTED:
         shown = [shown[0], *(setting for setting in shown[1:] if setting.by_order)][:MOST_LISTED]
     for setting in shown:
-        own = [*_difficulty(setting, found), *_verdicts(setting, found.compared_at)]
+        own = [
+            *_difficulty(setting, found),
+            *_other_pairs(setting),
+            *_verdicts(setting, found.compared_at),
+        ]
         if own and len(found.settings) > 1:
             own = [f"At {setting.title}: {' '.join(own)}"]
         lines += own
@@ -65,6 +69,9 @@ def _outcomes(runs: Sequence[RunRow]) -> str:
     counts = Counter(run.outcome for run in runs)
     if (trained := len(runs) - counts["imported"]) == 0:
         return f"There {'is' if len(runs) == 1 else 'are'} {counted(len(runs), 'imported model')}."
+    untested = f"{counted(counts[TRAINED], 'run')} trained with no test pairs, and so cannot grok."
+    if counts[TRAINED] == trained:
+        return untested
     rest = {
         "near_threshold": "ended near the threshold",
         "partial": "learned part of the table",
@@ -73,12 +80,28 @@ def _outcomes(runs: Sequence[RunRow]) -> str:
         "unfinished": "had not finished",
         "failed": "failed",
     }
-    text = f"{counts['grokked']:,} of {counted(trained, 'run')} grokked"
+    text = f"{counts['grokked']:,} of {counted(trained - counts[TRAINED], 'run')} grokked"
     ends = (run.last["test_acc"] or 0 for run in runs if run.outcome == "grokked" and run.last)
     if fallen := sum(accuracy < NEAR_THRESHOLD for accuracy in ends):
         text += f", of which {fallen:,} fell back below {NEAR_THRESHOLD} by the end"
     others = ", ".join(f"{counts[key]:,} {words}" for key, words in rest.items() if counts[key])
-    return f"{text}; {others}." if others else f"{text}."
+    text = f"{text}; {others}." if others else f"{text}."
+    return f"{text} Another {untested}" if counts[TRAINED] else text
+
+
+def _other_pairs(setting: SettingFindings) -> Iterator[str]:
+    """Say how the runs ended on their held-out pairs, and on their wrong labels."""
+    words = {"held_out_acc": "held-out pairs", "noisy_acc": "wrong labels that were trained on"}
+    for name, pairs in words.items():
+        found = {g.group: x for g in setting.groups if (x := g.last.get(name)) and x.n}
+        values = sorted(x.value or 0.0 for x in found.values())
+        if len(found) > MOST_LISTED:
+            listed = f"between {values[0]:.2f} and {values[-1]:.2f}, over {len(found):,} groups"
+        else:
+            listed = "at " + ", ".join(f"{x.value:.2f} for {group}" for group, x in found.items())
+        if found:
+            mean = "mean " if any(x.n > 1 for x in found.values()) else ""
+            yield f"The {mean}accuracy on the {pairs} ended {listed}."
 
 
 def _best_setting(settings: Sequence[SettingFindings]) -> Iterator[str]:
@@ -94,6 +117,7 @@ def _best_setting(settings: Sequence[SettingFindings]) -> Iterator[str]:
         medians = (group.median_grok_epoch.value or math.inf for group in setting.groups)
         return -grokked(setting) / len(setting.runs), sum(map(math.log, medians))
 
+    settings = [setting for setting in settings if setting.is_tested]
     first = names(settings[0]) if settings else []
     alike = [setting for setting in settings if names(setting) == first and not setting.provisional]
     if len(alike) > 1 and grokked(best := min(alike, key=score)):

@@ -44,9 +44,11 @@ def swept(settings: Sequence[Setting], sample: FairSample) -> list[Swept]:
     """One entry for each key that varies, and one for each two.
 
     Few groups each have their own slices. Many are pooled: those that every point has, since
-    groups differ in difficulty. A point whose runs were chosen by their outcomes is left out.
+    groups differ in difficulty. A point whose runs were chosen by their outcomes is left out,
+    and so is one with no test pairs.
     """
     defaults = RunConfig.defaults()
+    settings = [setting for setting in settings if any(run.is_tested for run in setting.runs)]
     configs = [defaults | setting.config for setting in settings]
     varying = [key for key in defaults if len({config[key] for config in configs}) > 1]
     is_pooled = len({run.label for setting in settings for run in setting.runs}) >= MANY_GROUPS

@@ -29,7 +29,7 @@ Shares = Float[np.ndarray, "epoch block"]
 def learning_curves(run: ReportedRun) -> Curves:
     """metrics.csv, thinned. Each stretch keeps its best and worst row, so that a collapse shows."""
     columns, last = run.folder.metrics(), run.manifest.last
-    epochs, accuracy = columns["epoch"], columns["test_acc"]
+    epochs, accuracy = columns["epoch"], columns["test_acc" if run.is_tested else "train_acc"]
     _check_epochs(run.folder.metrics_path, epochs, last.epoch if last else 0)
     starts = np.unique(np.geomspace(1, len(epochs), CURVE_STRETCHES).astype(int))
     rows = {0, len(epochs) - 1}

@@ -16,6 +16,7 @@ _PANELS = (
     ("leak-free accuracy", None, "leak_free_acc"),
     ("loss", "train_loss", "test_loss"),
 )
+OTHER_PAIRS = {"held_out_acc": ("held out", "--"), "noisy_acc": ("wrong labels", ":")}
 
 
 def curves(groups: Mapping[str, Sequence[Curves]]) -> Figure:
@@ -37,6 +38,11 @@ def curves(groups: Mapping[str, Sequence[Curves]]) -> Figure:
                     axes.plot(x, y, color=colour, linewidth=0.9, alpha=alpha)
             if i == 0:
                 axes.set_title(title)
+        for run in runs:
+            for column in filter(run.__contains__, OTHER_PAIRS):
+                x, y = np.array([run["epoch"][1:], run[column][1:]], float)
+                line = OTHER_PAIRS[column][1]
+                grid[i, 0].plot(x, y, line, color="black", linewidth=0.9, alpha=alpha)
         grid[i, 0].set_ylabel(f"{style.shown(name)}\nn = {len(runs)}", color=style.colour(i))
     for axes in grid[0, :2]:
         axes.set_ylim(-0.03, 1.03)
@@ -47,6 +53,10 @@ def curves(groups: Mapping[str, Sequence[Curves]]) -> Figure:
         style.plain_numbers(axes.xaxis)
     keys = [Line2D([], [], color=colour) for colour in (style.GREY, style.colour(0))]
     grid[0, 2].legend(keys, ["training", "test"], loc="lower left")
+    columns = {column for runs in groups.values() for run in runs for column in run}
+    if others := dict(look for column, look in OTHER_PAIRS.items() if column in columns):
+        keys = [Line2D([], [], color="black", linestyle=line) for line in others.values()]
+        grid[0, 0].legend(keys, [*others], loc="upper left")
     return figure
 
 

@@ -130,6 +130,7 @@ def _bars(energy: Axes, cost: Axes, blocks: Sequence[BlockUse], named: bool) -> 
 
 def _accuracies(axes: Axes, curves: Curves) -> Keys:
     looks = {"train": ("training accuracy", "#dddddd"), "test": ("test accuracy", "black")}
+    looks |= {"held_out": ("held-out accuracy", "#8c510a"), "noisy": ("on wrong labels", "#c51b7d")}
     return {
         label: axes.plot(
             *np.array([curves["epoch"], curves[f"{side}_acc"]], float),
@@ -138,6 +139,7 @@ def _accuracies(axes: Axes, curves: Curves) -> Keys:
             zorder=1,
         )[0]
         for side, (label, colour) in looks.items()
+        if any(value is not None for value in curves.get(f"{side}_acc", ()))
     }
 
 

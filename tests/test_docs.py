@@ -51,6 +51,19 @@ def test_the_python_page(tmp_path):
     assert float(accuracy) == max(manifest.last.test_acc for manifest in trials.values())
 
 
+def test_the_recipes_come_out_as_the_page_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(snippets("docs/recipes.md", "python")), made := {})
+    names = ("plain", "held", "noisy", "cold", "warm", "division")
+    grok = {name: made[name].manifest.epoch_of("grok") for name in names}
+    held, noisy = made["held"].manifest.last, made["noisy"].manifest.last
+    assert [name for name in names if grok[name] is None] == ["noisy"]
+    assert 0.3 < held.held_out_acc < 0.99 <= held.test_acc
+    assert noisy.noisy_acc == 1 and 0.3 < noisy.test_acc < 0.9
+    assert grok["warm"] < 0.7 * grok["cold"]
+    assert len(made["division"].snapshot().split.train) == 97 * 96 // 2
+
+
 def test_the_tutorial(tmp_path):
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, extra_arguments=["--HistoryManager.enabled=False"])

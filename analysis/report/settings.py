@@ -9,6 +9,8 @@ from analysis.report.runs import ReportedRun
 from lit_grok.config import FIRST_KEYS, RunConfig
 from lit_grok.naming.spec import parse_spec
 
+MOST_SPELT_OUT = 3  # keys that vary; with more, a title leaves out the later keys' defaults
+
 Value = str | bool | int | float | None  # of a config key
 
 
@@ -72,10 +74,12 @@ def _add_titles(settings: Sequence[Setting]) -> None:
     for setting in settings:
         for key, value in setting.config.items():
             values.setdefault(key, set()).add(value)
+    varying = [key for key in values if key != "model" and len(values[key]) > 1]
+    unsaid = RunConfig.defaults().items() if len(varying) > MOST_SPELT_OUT else ()
     for setting in settings:
         differing = [
             f"{key} {'none' if value is None else value}"
             for key, value in setting.config.items()
-            if key != "model" and len(values[key]) > 1
+            if key in varying and (key in FIRST_KEYS or (key, value) not in unsaid)
         ]
         setting.title = ", ".join([str(setting.config["model"]), *differing])

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support.lab import PARTS
+from support.lab import PARTS, snippets
 
 from lit_grok.config import RunConfig
 from lit_grok.errors import InputError
@@ -152,6 +152,12 @@ def test_a_class_draws_by_the_splits_seed_and_is_no_part_of_a_step():
     )
     assert (first.roles() == same.roles()).all() and (first.roles() != other.roles()).any()
     assert not first.config.has_user_code
+
+
+def test_the_manuals_class_gives_whole_rows(tmp_path):
+    (tmp_path / "mine.py").write_text(snippets("docs/training.md", "python")[0])
+    train = split_of(split=f"{tmp_path}/mine.py:WholeRows", train_frac=0.5).train
+    assert len(train) == 288 and len(set((train // 24).tolist())) == 12
 
 
 def test_a_file_that_has_changed_is_not_taken_for_the_one_that_a_config_names(

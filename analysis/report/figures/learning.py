@@ -51,12 +51,14 @@ def curves(groups: Mapping[str, Sequence[Curves]]) -> Figure:
     for axes in grid[-1]:
         axes.set_xlabel("epoch")
         style.plain_numbers(axes.xaxis)
-    keys = [Line2D([], [], color=colour) for colour in (style.GREY, style.colour(0))]
-    grid[0, 2].legend(keys, ["training", "test"], loc="lower left")
-    columns = {column for runs in groups.values() for run in runs for column in run}
-    if others := dict(look for column, look in OTHER_PAIRS.items() if column in columns):
-        keys = [Line2D([], [], color="black", linestyle=line) for line in others.values()]
-        grid[0, 0].legend(keys, [*others], loc="upper left")
+    keys = {
+        "training": Line2D([], [], color=style.GREY),
+        "test": Line2D([], [], color=style.colour(0)),
+    }
+    for column, (label, line) in OTHER_PAIRS.items():
+        if any(column in run for runs in groups.values() for run in runs):
+            keys[label] = Line2D([], [], color="black", linestyle=line)
+    grid[0, 2].legend(keys.values(), keys, loc="lower left")
     return figure
 
 

@@ -1,5 +1,6 @@
 """The manual's examples, run as they stand, from a folder of the reader's own."""
 
+import math
 import re
 import shlex
 import shutil
@@ -58,10 +59,13 @@ def test_the_recipes_come_out_as_the_page_says(tmp_path, monkeypatch):
     grok = {name: made[name].manifest.epoch_of("grok") for name in names}
     held, noisy = made["held"].manifest.last, made["noisy"].manifest.last
     assert [name for name in names if grok[name] is None] == ["noisy"]
-    assert 0.3 < held.held_out_acc < 0.99 <= held.test_acc
+    at_grok = made["held"].metrics.set_index("epoch").held_out_acc[grok["held"]]
+    assert at_grok < 0.8 and held.held_out_acc > 0.9
     assert noisy.noisy_acc == 1 and 0.3 < noisy.test_acc < 0.9
     assert grok["warm"] < 0.7 * grok["cold"]
     assert len(made["division"].snapshot().split.train) == 97 * 96 // 2
+    start, *later = made["course"]["llc/coefficient"]
+    assert math.isnan(start) and later[0] > 3 * later[2] > 3 * later[-1]
 
 
 def test_the_tutorial(tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -85,8 +86,8 @@ def with_noise(roles: PairRoles, task: Task, share: float, seed: int) -> PairRol
 
 def hold_out(task: Task, conditions: dict[str, object]) -> SplitRule:
     """The rule that leaves out the pairs whose `a`, `b` and `product` lie in the given sets."""
-    a, b = np.indices(task.table.shape)
-    parts, held = {"a": a, "b": b, "product": task.table}, task.defined
+    elements, held = np.arange(task.group.order), task.defined
+    parts = {"a": elements[:, None], "b": elements[None], "product": task.table}
     if not conditions:
         raise InputError('name a set for a, b or product, as in hold_out(product="order:2")')
     for name, given in conditions.items():
@@ -115,7 +116,7 @@ def _elements(group: Group, given: object) -> list[int]:
                 f"{group.name} has no element of order {name}; its orders are {', '.join(orders)}"
             )
         return np.flatnonzero(group.element_orders == int(name)).tolist()
-    listed = [*given] if isinstance(given, list | tuple) else [given]
+    listed: list[Any] = [*given] if isinstance(given, list | tuple) else [given]
     if not listed or not all(type(g) is int and 0 <= g < group.order for g in listed):
         raise InputError(
             f"{str(given)[:60]} is no set of {group.name}'s elements; write a list of numbers from "

@@ -1,6 +1,7 @@
 """How the groups of one setting learn: their curves, and the share of runs that has grokked."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,7 +17,10 @@ _PANELS = (
     ("leak-free accuracy", None, "leak_free_acc"),
     ("loss", "train_loss", "test_loss"),
 )
-OTHER_PAIRS = {"held_out_acc": ("held out", "--"), "noisy_acc": ("wrong labels", ":")}
+OTHER_PAIRS: dict[str, tuple[str, Literal["--", ":"]]] = {
+    "held_out_acc": ("held out", "--"),
+    "noisy_acc": ("wrong labels", ":"),
+}
 
 
 def curves(groups: Mapping[str, Sequence[Curves]]) -> Figure:

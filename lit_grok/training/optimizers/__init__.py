@@ -4,7 +4,7 @@ import inspect
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from lit_grok.config import LEAST_EPS, RunConfig
@@ -43,7 +43,7 @@ def build_optimizer(config: RunConfig, model: nn.Module, may_fuse: bool = True) 
     return optimizer
 
 
-def _apart(group: dict[str, Any], exempt: set[Tensor]) -> list[dict[str, Any]]:
+def _apart(group: dict[str, Any], exempt: set[nn.Parameter]) -> list[dict[str, Any]]:
     """A parameter group, with its weights that get no decay in a group of their own."""
     decayed = group | {"params": [w for w in group["params"] if w not in exempt]}
     spared = group | {"params": [w for w in group["params"] if w in exempt]}

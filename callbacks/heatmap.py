@@ -9,7 +9,6 @@ from functools import cache, lru_cache
 import numpy as np
 from jaxtyping import Float
 from matplotlib import colormaps, get_data_path
-from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
@@ -118,8 +117,8 @@ def paint_energy(
 
 
 def _shades(ratios: np.ndarray) -> np.ndarray:
-    levels = np.nan_to_num(LogNorm(1 / RANGE, RANGE, clip=True)(ratios.ravel()).filled(0))
-    return (levels.reshape(ratios.shape) * (_SHADES - 1)).round().astype(np.uint8)
+    levels = np.nan_to_num(np.log(ratios.clip(1 / RANGE, RANGE)) / np.log(RANGE) / 2 + 0.5)
+    return (levels * (_SHADES - 1)).round().astype(np.uint8)
 
 
 def _ink(colour: str) -> int:

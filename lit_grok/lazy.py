@@ -1,5 +1,6 @@
 """Imports that wait for their first use, so that `--help` never waits for torch."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable
@@ -19,7 +20,7 @@ def lazily(package: str, **homes: str) -> Callable[[str], Any]:
 
 
 def import_for_good(name: str) -> None:
-    """For a process of our own that is about to use torch and Lightning.
+    """Import a module that brings torch and Lightning, into a process of our own.
 
     A quarter of their import is the collector's search of their objects, which never die.
     """
@@ -30,3 +31,10 @@ def import_for_good(name: str) -> None:
         finally:
             gc.freeze()
             gc.enable()
+            atexit.register(_thaw_for_triton)
+
+
+def _thaw_for_triton() -> None:
+    """torch imports Triton where it is installed, which lists all that is not freed at exit."""
+    if "triton" in sys.modules:
+        gc.unfreeze()

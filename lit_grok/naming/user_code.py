@@ -7,6 +7,7 @@ import linecache
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ __all__ = ["code_hash", "file_hash", "function_hash", "import_source", "is_libra
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "lightning", "lit_grok", "callbacks")
 
 
+@cache
 def is_library_class(cls: type | Callable[..., Any]) -> bool:
     package = cls.__module__.partition(".")[0]
     if package == "callbacks":  # a script may have imported its user's own callbacks.py

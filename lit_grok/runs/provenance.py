@@ -48,7 +48,7 @@ def cpu_name() -> str:
     import torch  # here, since planning a sweep reads manifests and needs neither
     from llvmlite.binding import get_host_cpu_name
 
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # from torch 2.11
+    capabilities: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11
     brand = capabilities.get("cpu_name") or platform.machine()
     vectors = torch.backends.cpu.get_cpu_capability()
     return f"cpu: {brand} ({get_host_cpu_name()}, {vectors})"

@@ -93,8 +93,8 @@ class TransformerPasses(Passes):
         d_y, d_u = torch.empty_like(y) if odds is None else y, self.empty(slabs, *u.shape[1:])
         args = y, self.planes(u), pairs, d_y, d_u, odds, guesses, self.scale, n, count
         sizes = {"D": stream, "NC": self.classes, "SLAB": SLAB, "TRAIN": odds is None}
-        grid = slabs, stream // self.tiles["unembed"]["BD"] if odds is None else 1
-        self.launch(kernels.unembed, grid, *args, **sizes)
+        parts = stream // self.tiles["unembed"]["BD"] if odds is None else 1
+        self.launch(kernels.unembed, (slabs, parts), *args, **sizes)
         return z, d_y, d_u, *mlp
 
 

@@ -89,3 +89,11 @@ def test_planning_can_ask_without_torch_or_triton():
     code = f"import sys, {fused.__name__} as f; f.why_not('cpu')\n"
     code += "assert not {'torch', 'triton'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_a_process_that_froze_triton_ends_with_only_pythons_own_errors():
+    pytest.importorskip("triton")
+    code = "import atexit, sys; atexit.register(lambda: print('late', file=sys.stderr))\n"
+    code += "from lit_grok.lazy import import_for_good; import_for_good('triton')"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "late\n")

@@ -57,8 +57,8 @@ def _doubt_from_accuracy(order: int, overall: float, fitted: float | None) -> st
     advice = "Give the table that the model was trained on, as --group TABLE.csv."
     if overall < min(NEAR_CHANCE / order, (1 + 1 / order) / 2):
         return (
-            f"accuracy is near chance ({1 / order:.4f}). If it did better where it was trained, the "
-            f"table's element order probably differs from the model's. {advice}"
+            f"accuracy is near chance ({1 / order:.4f}). If it did better where it was trained, "
+            f"the table's element order probably differs from the model's. {advice}"
         )
     if fitted is not None and fitted < FITTED:
         return (

@@ -28,7 +28,8 @@ def import_model(weights: Path, group: str, out: Path, model: str | None = None)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists; give a new folder as --out")
     named = None if group.strip().lower() == PREDICTED else load_group(group)
-    source = read_source(weights, OwnClass(model, named and named.order) if model else _built_in)
+    order = None if named is None else named.order
+    source = read_source(weights, OwnClass(model, order) if model else _built_in)
     try:
         chosen, notes = _predicted(source) if named is None else (_fitting(named, source), [])
         snapshots = source.snapshots(chosen)

@@ -1,4 +1,4 @@
-"""Runs `on_device.py` under Triton's interpreter, which is chosen before Triton is imported."""
+"""Runs tests under Triton's interpreter, which must be chosen before a process imports Triton."""
 
 import os
 import subprocess
@@ -11,8 +11,9 @@ from support.lab import ROOT
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
-def test_the_kernels_pass_their_tests_under_the_interpreter():
-    words = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).with_name("on_device.py"))]
+@pytest.mark.parametrize("file", ["on_device.py", "in_sweeps.py"])
+def test_the_fused_engine_passes_under_the_interpreter(file):
+    words = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).with_name(file))]
     env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(words, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,11 +9,12 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from callbacks.run_state import RunState, Stored
-from lit_grok.errors import NotRepeated
+from lit_grok.errors import NotRepeated, RunError
+from lit_grok.models import Weights
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.manifest import Manifest
 from lit_grok.runs.snapshot import Snapshot
-from lit_grok.runs.witness import Step
+from lit_grok.runs.witness import Step, digest_of
 from lit_grok.training.logger import RunLogger
 from lit_grok.training.trainer import BetweenSteps, GrokTrainer
 
@@ -34,6 +35,7 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         self.is_closing = False  # whether the step now being taken is past the run's end
         self._held: tuple[Snapshot, Stored] | None = None
         self._resumed: Stored | None = None
+        self._ended_as: list[Weights] = []  # as they were evaluated, and as they were trained
 
     def attach(self, trainers: Sequence[GrokTrainer]) -> None:
         """Give it the run's Trainer, and then that of any watchers."""
@@ -100,6 +102,15 @@ class LastCheckpoint(Checkpoint, BetweenSteps):
         cast(RunLogger, self.trainer.logger).rewind(stored["logs"])
         self.state.undo(stored | {"epoch": snapshot.epoch})
         self.trainer.should_stop, self.is_closing = True, False
+        self._ended_as = [snapshot.weights, stored["training_weights"]]
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        ends = [*map(digest_of, self._ended_as)]
+        if ends and digest_of(self.trainer.module.model.state_dict()) not in ends:
+            raise RunError(
+                "a modifier changed the weights after the run's last evaluation, so that change "
+                "is neither measured nor stored; have it act at an epoch"
+            )
 
     def save(self) -> None:
         """Write last.ckpt: now, or with users' code after the next step."""

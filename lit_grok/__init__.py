@@ -9,6 +9,6 @@ if TYPE_CHECKING:
     from lit_grok.training.module import GrokModule
 
 __all__ = ["GrokModule", "RunConfig"]
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __getattr__ = lazily(__name__, GrokModule="lit_grok.training.module", RunConfig="lit_grok.config")

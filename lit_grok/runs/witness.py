@@ -73,10 +73,7 @@ class Step(NamedTuple):
             name for name, w in after.items() if name in before and before[name].shape == w.shape
         ]
         first, last = (torch.cat([_sample(w[name]) for name in kept]) for w in (before, after))
-        digest = hashlib.sha256()
-        for weight in after.values():
-            digest.update(tensor_bytes(weight))
-        return cls(arithmetic, loss, last - first, float(first.norm()), digest.hexdigest())
+        return cls(arithmetic, loss, last - first, float(first.norm()), digest_of(after))
 
     def repeats(self, other: "Step") -> bool:
         """Whether it is that step again: bit for bit, or on other hardware up to rounding."""
@@ -91,6 +88,13 @@ class Step(NamedTuple):
         slack = rounding * float(other.change.norm()) + _FLOAT32 * other.size
         is_same_loss = abs(self.loss - other.loss) <= 1e-3 * abs(other.loss) + 10 * _FLOAT32
         return is_same_loss and float((self.change - other.change).norm()) <= slack
+
+
+def digest_of(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for weight in weights.values():
+        digest.update(tensor_bytes(weight))
+    return digest.hexdigest()
 
 
 def tensor_bytes(tensor: Tensor) -> Any:

@@ -75,6 +75,11 @@ class Shrink(lightning.Callback):
             weight.mul_(self.by)
 
 
+class Late(lightning.Callback):
+    def on_train_end(self, trainer, module):
+        module.model.W_U.data.zero_()
+
+
 class Relabel(lightning.Callback):
     def on_train_batch_start(self, trainer, module, batch, index):
         batch.label[:50] = 0

@@ -187,6 +187,8 @@ def test_what_cannot_take_effect_is_refused(tmp_path):
     with pytest.raises(RunError, match="`accumulate_grad_batches` would only divide"):
         train(**SMALL, callbacks=GradientAccumulationScheduler({5: 4}), out=tmp_path)
     assert "GradientAccumulationScheduler" in only_run(tmp_path).manifest().config.modifiers
+    with pytest.raises(RunError, match="after the run's last evaluation"):
+        train(**SMALL, modifiers=own_code.Late, out=tmp_path)
     averaging = "lightning.pytorch.callbacks:StochasticWeightAveraging(0.01, swa_epoch_start=5)"
     with pytest.raises(InputError, match="would never be measured; use Lightning's WeightAv"):
         train(**SMALL, callbacks=averaging, out=tmp_path)

@@ -22,7 +22,7 @@ from lit_grok.instruments.forward import (
 )
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import Track, silently
-from lit_grok.models import Network
+from lit_grok.models import Network, as_network
 from lit_grok.tasks.split import Split
 from lit_grok.tasks.task import Task
 
@@ -86,7 +86,9 @@ def restricted(
     group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]
 ) -> Score:
     """The score on the test pairs with only `blocks` left in the embedding."""
-    return score_with_only(Scorer(group, weights, scored_pairs(weights.task, split)), blocks)
+    return score_with_only(
+        Scorer(group, weights, scored_pairs(as_network(weights).task, split)), blocks
+    )
 
 
 def excluded(group: Group, weights: Network, split: Split | None, blocks: Sequence[Block]) -> Score:
@@ -95,7 +97,9 @@ def excluded(group: Group, weights: Network, split: Split | None, blocks: Sequen
         return Score.lacking(NO_SPLIT)
     if not blocks:
         return Score.lacking(NO_BLOCK)
-    return score_without(Scorer(group, weights, split.train, split.labels(weights.task)), blocks)
+    return score_without(
+        Scorer(group, weights, split.train, split.labels(as_network(weights).task)), blocks
+    )
 
 
 @instrument(name="score")

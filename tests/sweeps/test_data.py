@@ -186,6 +186,13 @@ def test_a_threshold_that_could_mean_nothing_is_refused(question, grid, message,
     assert not (tmp_path / "out").exists()
 
 
+def test_the_kernels_buffers_wait_for_a_step_and_still_refuse_another_shape():
+    module = GrokModule(RunConfig.parse(SMALL))
+    assert module.engine().name == "kernel" and "step" not in vars(module.engine())
+    module.model.W_U = torch.nn.Parameter(torch.zeros(48, 11))
+    assert module.engine().name == "autograd"
+
+
 def start_from(donor, arguments="", **keys):
     return Resolver()(
         RunConfig.parse(SMALL | {"init_from": f"snapshot('{donor}'{arguments})"} | keys)

@@ -303,7 +303,7 @@ def search(over="{lr: [1, 2]}", goal="minimise: grok_epoch", trials=3):
         (threshold("seed"), "`seed` cannot be searched"),
         (threshold("activation"), "`activation` is not a number"),
         (threshold("d_mlp"), "whole numbers"),
-        (threshold("train_frac", "[0.1, 1]"), "line 2: `train_frac` is 1.0"),
+        (threshold("train_frac", "[0.1, 1]"), "line 2: at `train_frac` 1.0 a run has no test pair"),
         (threshold(between="0.5"), "two numbers"),
         (threshold(between="[1, 1.0]"), "ends are equal"),
         (threshold(between="[1, inf]"), "inf is not a number"),

@@ -37,6 +37,7 @@ class Experiment:
     `sources` tells, by its pin, where a user's class was loaded from. `idle` holds the keys that
     were set, with the class that has no use for each. `split_rule` is what `split` stands for, and
     `initial` the weights that `init_from` loads, so that neither needs its files again.
+    `typed_group` is the group as the user wrote it.
     """
 
     config: RunConfig
@@ -45,6 +46,7 @@ class Experiment:
     idle: Mapping[str, str] = field(default_factory=dict)
     split_rule: SplitRule | None = None
     initial: "Weights | None" = None
+    typed_group: str = ""
 
     @property
     def group(self) -> Group:
@@ -109,7 +111,7 @@ class Resolver:
 
         `group` and `task` take the place of those that the config names.
         """
-        here = Path.cwd()
+        here, typed_group = Path.cwd(), "" if group else config.group
 
         def folder(key: str) -> Path:
             return here / (folders or {}).get(key, "")
@@ -147,7 +149,7 @@ class Resolver:
         check_sets(config, task, rule)
         if config.no_decay or config.init_from:
             self._check_weights(config, group.order, initial)
-        return Experiment(config, task, sources, idle, rule, initial)
+        return Experiment(config, task, sources, idle, rule, initial, typed_group)
 
     def _check_weights(self, config: RunConfig, order: int, initial: "Weights | None") -> None:
         """Refuse names that the model lacks, and a donor of another shape."""

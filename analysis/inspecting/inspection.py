@@ -41,6 +41,12 @@ class Inspection:
         self.parts = default_parts() if parts is None else find_parts(parts)
         self.context = Context.of(snapshot, store=self.store, track=track)
 
+    @property
+    def import_notes(self) -> list[str]:
+        """What `import` warned of, assumed or changed. A run that was trained here has none."""
+        manifest = self.run.manifest()
+        return [] if manifest.imported_from is None else manifest.notes
+
     def json(self) -> Json:
         """What `inspect --json` prints. A part that does not apply is null, with its reason."""
         s, scores = self.snapshot, measure_score(self.context)
@@ -54,6 +60,7 @@ class Inspection:
             **{"run": self.run.name, "group": s.group.name, "order": s.group.order},
             **{"model": s.config.model, "snapshot": s.name, "epoch": s.epoch},
             **origin(self.store, self.context.commits),
+            import_notes=self.import_notes,
             **scores["all"].carried_as("{}"),
             **scores["test"].carried_as("test_{}"),
         )

@@ -37,7 +37,7 @@ def print_inspection(inspection: Inspection, full: bool) -> None:
             was_blank = not text
 
     show(Text(f"{inspection.run.name}: {s.config.model} on {s.group.name}", style="bold"))
-    show(_body([_scores(inspection)]))
+    show(_body([_scores(inspection), *inspection.import_notes]))
     lacking: dict[str, list[str]] = {}
     for part in inspection.parts:
         try:

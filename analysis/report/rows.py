@@ -40,6 +40,7 @@ class RunRow:
     measured_at: float | None
     measures: dict[str, int | float | None]
     note: str
+    import_notes: list[str]
     inspection: dict[str, Any] | None
     verdict: Verdict | None
     verdict_over_time: list[CosetShare]
@@ -75,6 +76,7 @@ class RunRow:
             measured_at=record.multiple,
             measures=record.values(),
             note=record.note,
+            import_notes=manifest.notes if run.imported else [],
             inspection=record.inspection,
             verdict=record.verdict,
             verdict_over_time=record.verdict_over_time,

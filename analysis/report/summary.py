@@ -47,7 +47,9 @@ def summary(found: Findings) -> list[str]:
     if left := len(found.settings) - len(shown):
         lines.append(f"The page has {counted(left, 'more setting')}.")
     imported = [run for run in found.runs if run.outcome == "imported"][:MOST_LISTED]
-    lines += [_imported(run.id, run.verdict) for run in imported if run.verdict]
+    for run in imported:
+        lines += [_imported(run.id, run.verdict)] if run.verdict else []
+        lines += [f"{run.id}: {note}" for note in run.import_notes if note.startswith("Warning")]
     return [*lines, *_on_verdicts(shown, imported, found.compared_at)]
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from lit_grok.events import least_budget
 from lit_grok.experiment import Experiment
+from lit_grok.groups import is_table_path
 from lit_grok.tasks.formulas import is_formula
 from lit_grok.tasks.split_rule import LEAK_FREE, SplitRule
 from lit_grok.tasks.task import Task
@@ -43,6 +44,9 @@ def _about(job: Job, plan: Plan) -> Iterator[str]:
 
 def _about_the_data(experiment: Experiment) -> Iterator[str]:
     config, task, group = experiment.config, experiment.task, experiment.group
+    typed = experiment.typed_group
+    if typed and not is_table_path(typed) and "".join(typed.lower().split()) != group.name.lower():
+        yield f"`group` {typed} is read as {group.name}, of order {group.order}"
     is_word = is_formula(config.task) and not config.task.startswith("poly")
     if is_word and "/" in config.task and group.element_orders.max() == group.order:
         yield (

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from support.foreign import imported, save
+from support.lab import analyze
 
 from analysis.importing.answers import most_misses, nearest_group
 from lit_grok.errors import InputError
@@ -115,6 +116,11 @@ def test_a_poor_model_is_imported_and_its_warning_is_kept(table, warning, tmp_pa
     kept = [note for note in RunFolder(out).manifest().notes if note.startswith("Warning")]
     for text in (capsys.readouterr().err, "".join(kept)):
         assert warning in text if warning else not text
+    for words in (["inspect", out], ["inspect", out, "--json"], ["report", out.parent]):
+        assert analyze(*words, "--only", "score") == 0
+        said = " ".join(capsys.readouterr().out.split())
+        assert warning in said if warning else "Warning" not in said
+    assert (warning or "taken to be ReLU") in (out.parent / "report.html").read_text()
 
 
 @pytest.mark.parametrize("name", ["C8", "C4xC2", "C2^3", "D4", "Q8"])

@@ -3,7 +3,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
-from support.lab import analyze
+from support.lab import analyze, sweep
 
 from lit_grok.errors import InputError
 from lit_grok.groups import is_table_path, load_group, small_group_id
@@ -116,11 +116,13 @@ def test_spellings_give_the_canonical_name(spec, name):
         ("AlternatingGroup(5)", "A5", (60, 5)),
     ],
 )
-def test_other_peoples_names_give_the_group_that_gap_means(spec, name, number, capsys):
+def test_other_peoples_names_give_the_group_that_gap_means(spec, name, number, tmp_path, capsys):
     """`number` is GAP's IdGroup."""
     assert (load_group(spec).name, small_group_id(load_group(spec))) == (name, number)
     assert analyze("group", spec) == 0
     assert re.match(rf"{name}\b.*order {number[0]}\b", capsys.readouterr().out)
+    assert sweep(tmp_path, f"group={spec}", "epochs=100", flags=["--dry-run"]) == 0
+    assert f"read as {name}, of order {number[0]}" in " ".join("".join(capsys.readouterr()).split())
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,13 @@ __all__ = ["code_hash", "file_hash", "function_hash", "import_source", "is_libra
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "lightning", "lit_grok", "callbacks")
 
 
+def is_library_class(cls: Any) -> bool:
+    """Whether a class or function is ours, or of a library that is known by name."""
+    return _is_library_class(cls)
+
+
 @cache
-def is_library_class(cls: type | Callable[..., Any]) -> bool:
+def _is_library_class(cls: Any) -> bool:
     package = cls.__module__.partition(".")[0]
     if package == "callbacks":  # a script may have imported its user's own callbacks.py
         ours = Path(__file__).resolve().parents[2] / package / "__init__.py"

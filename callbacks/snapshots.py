@@ -8,11 +8,12 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 from callbacks.base import Held, RunCallback, RunView, holding
-from lit_grok.events import COMPARISON_POINTS, GROK_STREAK, SOLVED, EventDetector
+from lit_grok.events import COMPARISON_POINTS, SOLVED, EventDetector
 from lit_grok.runs.folder import RunFolder
 from lit_grok.runs.snapshot import Snapshot
 from lit_grok.runs.witness import Witness
 from lit_grok.training.module import GrokModule
+from lit_grok.training.packs.slots import RING
 
 AROUND_EVENT = 6  # evaluations on each side
 AROUND_SHARP_CHANGE = 3
@@ -93,7 +94,7 @@ class DenseSnapshots(RunCallback):
         self.folder = folder
         self.chooser = Chooser()
         self.written: set[int] = set()
-        self.recent: deque[tuple[int, Held]] = deque(maxlen=AROUND_EVENT + GROK_STREAK)
+        self.recent: deque[tuple[int, Held]] = deque(maxlen=RING)
 
     def on_evaluation(self, run: RunView) -> None:
         module, recent = run.module, self.recent

@@ -300,6 +300,8 @@ def _named(kind: Kind, value: Any) -> Any:
         items = items if isinstance(items, list | tuple) else [items]
     if kind is not MODIFIER and not isinstance(value, str | type):
         raise ValueError("should be a name or a class, and not an instance")
+    if not all(isinstance(item, str | type) or hasattr(item, "on_fit_start") for item in items):
+        raise ValueError("should be a name, or a lightning.Callback's class or instance")
     try:
         specs = [parse_spec(item) if isinstance(item, str) else spec_of(item) for item in items]
     except InputError as error:

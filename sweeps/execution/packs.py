@@ -50,7 +50,8 @@ class _Queue(Callback):
         while self.waiting and len(self.runs) < self.slots and not ledger.stopping():
             # To wait for another command while holding runs could make both wait for ever.
             if not ledger.take(job := self.waiting.popleft(), may_wait=not self.runs):
-                busy += [job] if ledger.settings.wait_for_locks else []
+                if ledger.settings.wait_for_locks and job.name not in ledger.errors:
+                    busy.append(job)
                 continue
             with ledger.guard(job):
                 if run := ledger.open(job):

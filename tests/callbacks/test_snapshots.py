@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from support.lab import only_run
 
-from callbacks.snapshots import AROUND_EVENT, Chooser
-from lit_grok.events import GROK_STREAK, Evaluation, EventDetector
+from callbacks.snapshots import Chooser
+from lit_grok.events import Evaluation, EventDetector
+from lit_grok.training.packs.slots import RING
 
 
 def chosen(accuracies, losses=None, dense=True):
@@ -15,7 +16,7 @@ def chosen(accuracies, losses=None, dense=True):
             Evaluation(epoch=index, train_loss=1, test_loss=loss, weight_norm=1, **values)
         )
         now = chooser.choose(detector, 1, dense)
-        assert all(index - earlier < AROUND_EVENT + GROK_STREAK for earlier in now)  # in the ring
+        assert all(index - earlier < RING for earlier in now)
         kept |= now
     return kept, detector
 

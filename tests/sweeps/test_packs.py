@@ -6,10 +6,14 @@ import pytest
 import torch
 from support.lab import TINY, analyze, callback, curves, only_run, record, rows, sweep
 
+from lit_grok import GrokModule, RunConfig
+from lit_grok.errors import RunError
 from lit_grok.runs.folder import RunFolder, runs_in
 from lit_grok.runs.locks import Locks
+from lit_grok.training.engines.stacked import VmapEngine
 from lit_grok.training.packs.module import PackModule
 from lit_grok.training.packs.slots import Slots
+from sweeps import train
 from sweeps.planning.cards import Card
 from sweeps.planning.cost import pack_bytes, pack_size
 from sweeps.planning.hardware import Hardware
@@ -225,3 +229,26 @@ def test_one_open_file_holds_any_number_of_runs(tmp_path):
         first.give_back(runs[0])
         assert second.take(runs[0]) and not first.take(runs[0])
     assert not [*tmp_path.glob(".holder*"), *tmp_path.glob("*/.owner")]
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp2"])
+def test_what_a_card_replays_neither_waits_for_it_nor_holds_a_tensor_of_the_host(model):
+    """On torch's `meta` device, either is an error."""
+    module = GrokModule(RunConfig(group="D6", model=model, d_model=8, d_mlp=16))
+    sets = [module.split.train, module.split.test]
+    engine = VmapEngine(module.model, module.loss, 3, len(sets[0]), "meta")
+    slots = Slots(engine, module, 2, torch.ones(engine.width), "meta")
+    slots.load(1, module, sets)
+    slots.advance(np.zeros((2, 6, 3)))
+    slots.remember([1], [0])
+    assert slots._measure().shape == (3, 2 + 2 + 1 + 12 * len(slots.sides))
+
+
+def test_a_folder_that_cannot_be_locked_fails_its_run_alone(tmp_path):
+    assert sweep(tmp_path, *SHORT, "epochs=10") == 0
+    (lock := only_run(tmp_path).path / ".lock").unlink(missing_ok=True)
+    lock.mkdir()
+    with pytest.raises(RunError):
+        train(only_run(tmp_path).manifest().config, epochs=20, out=tmp_path, progress=False)
+    assert sweep(tmp_path, *SHORT, "seed=0..1", flags=PACK) == 1
+    assert [run.manifest().last.epoch for run in runs_in(tmp_path)] == [10, 60]

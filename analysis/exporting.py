@@ -87,7 +87,7 @@ def _full_names(snapshot: Snapshot) -> dict[str, Tensor]:
 
 
 def _lens_config(config: RunConfig, order: int) -> dict[str, Any]:
-    """For a transformer, the arguments of TransformerLens's config class."""
+    """The model's config: for a transformer, the arguments of TransformerLens's config class."""
     shared = {
         "n_layers": config.n_layers,
         "d_model": config.d_model,

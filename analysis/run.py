@@ -120,7 +120,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def dispatch(args: argparse.Namespace) -> int:
-    """Each command imports its own code, so that `--help` and `group` never wait for torch."""
+    """Run a command. Each imports its own code, so `--help` and `group` never wait for torch."""
     if args.command == "group":
         from analysis.group_command import show_group
 

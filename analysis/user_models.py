@@ -12,7 +12,7 @@ Models = str | type | Iterable[str | type] | None
 
 
 def name_models(models: Models) -> None:
-    """From now on, the runs of these classes open. Each run has its own arguments for them.
+    """Load these classes, so that their runs open. Each run has its own arguments for them.
 
     A class that is no model may be a loss, which the measures of progress need.
     """

@@ -101,7 +101,7 @@ def peak_flops() -> float:
 
 
 def product_flops(module: GrokModule) -> int:
-    """Of the products that remain for each pair: forward, and twice as much backward."""
+    """The work of the products that remain for each pair: forward, and twice as much backward."""
     c, n = module.config, module.group.order
     per_pair = c.d_model * (c.d_mlp + n) if c.model == "transformer" else c.d_mlp * n
     return 3 * 2 * per_pair * len(module.data.train_pairs.a)

@@ -71,7 +71,7 @@ def _confirms(streak: list[int]) -> bool:
 
 
 def least_budget(eval_every: int) -> int:
-    """In which grokking can be confirmed, if it has come by the first evaluation after epoch 0."""
+    """The fewest epochs in which grokking can be confirmed, at this spacing of evaluations."""
     streak = [eval_every]
     while not _confirms(streak):
         streak.append(streak[-1] + eval_every)

@@ -213,7 +213,7 @@ def _pin(key: str, text: str, folder: Path) -> tuple[str, dict[str, tuple[str, P
 
 
 def optimizer_arguments(cls: type) -> list[str]:
-    """Those of OPTIMIZER_KEYS that an optimiser takes, itself or through **options."""
+    """The OPTIMIZER_KEYS that an optimiser takes, itself or through **options."""
     found: set[str] = set()
     for base in cls.__mro__:
         parameters = inspect.signature(base.__init__).parameters  # type: ignore[misc]

@@ -29,7 +29,7 @@ class Answered:
 
 
 def most_misses(order: int) -> int:
-    """Under half the cells in which two groups' tables differ, so that only one is so near.
+    """The most wrong answers allowed: under half the cells in which two groups' tables differ.
 
     Those are at least 2n, but 4 at order 4 and 8 at order 6.
     """
@@ -37,7 +37,7 @@ def most_misses(order: int) -> int:
 
 
 def answered_group(snapshot: Snapshot) -> Answered:
-    """Of the snapshot's group, only the order is used. Raises InputError if there is none."""
+    """The group that a snapshot's answers form. Raises InputError if there is none."""
     rows = []
     for logits in logit_rows(snapshot.group, snapshot.network):
         if not logits.isfinite().all():
@@ -83,7 +83,7 @@ def _mended(table: Table) -> Iterator[Table]:
 
 
 def _vote(table: Table, voters: np.ndarray) -> Table:
-    """As (a·y)·c = a·(y·c), each y tells a cell from three others, in two ways. The commonest wins.
+    """Mend a table by vote: as (a·y)·c = a·(y·c), each y tells a cell from three others.
 
     A cell gives one vote for itself. Abstentions are negative and all differ, so none can win.
     """

@@ -106,7 +106,7 @@ def _settings(model: Converted) -> tuple[object, ...]:
 
 
 def _by_epoch(found: list[_Found]) -> dict[int, Converted]:
-    """One model is often saved under two names, such as step_57.pt and final.pt."""
+    """The models by epoch. One is often saved under two names, as step_57.pt and final.pt."""
     dated: dict[int, _Found] = {}
     for new in found:
         if new.epoch is None:

@@ -84,7 +84,7 @@ def _restored(value: Any) -> Any:
 
 
 def _of_the_study(config: Mapping[str, Any]) -> TrainingRecord:
-    """It draws its split as we do, from `split_seed`, or else from the run's seed."""
+    """The record in the study's config. Its split is ours, from `split_seed` or else the seed."""
     keys = {ours: config[k] for k, ours in _STUDY.items() if config.get(k) is not None}
     betas = config.get("optim.betas")
     if isinstance(betas, list | tuple) and len(betas) == 2:

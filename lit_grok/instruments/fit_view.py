@@ -43,7 +43,7 @@ class FitView(View[dict[str, "Fit"]]):
         return block_fit(self.c)
 
     def best(self, blocks: str) -> BestFit:
-        """Of the set of blocks with this name. Among words that tie, a·b·c⁻¹ is taken."""
+        """The best word for the set of blocks with this name. In a tie it is a·b·c⁻¹."""
         fit, group = self.found[blocks], self.c.group
         if fit.trace is None:
             return BestFit.lacking(fit.undefined["trace"])

@@ -17,14 +17,14 @@ from lit_grok.models import Network
 
 @dataclass(frozen=True)
 class Rank(Result):
-    """Of P W, whose min(block_dim, width) singular values are given, largest first."""
+    """The rank of P W, with its min(block_dim, width) singular values, largest first."""
 
     rank: int | None
     singular_values: list[float] | None
 
 
 def block_ranks(group: Group, weights: Network) -> dict[str, list[Rank]]:
-    """For `embed`, and for `mlp2` also `embed_right`, in the order of `group.blocks`."""
+    """Each block's rank in `embed`, and for `mlp2` also in `embed_right`."""
     rows = element_rows(group, weights)
     if "embed" not in rows:
         return {"embed": [Rank.lacking(needs.NO_EMBEDDING) for _ in group.blocks]}

@@ -49,7 +49,7 @@ class BlockSets:
 def block_roles(
     group: Group, weights: Network, split: Split | None, track: Track = silently
 ) -> list[Role]:
-    """In the order of `group.blocks`.
+    """Each block's role, in the order of `group.blocks`.
 
     Kept: energy above twice the baseline, on either side for `mlp2`. Used: kept, or ablation costs
     more than 0.1 nat. Blocks can stand in for one another, so the others are then added, costliest

@@ -55,7 +55,7 @@ class Pace:
 
 
 def _other_cpus() -> set[int]:
-    """In a virtual machine, Linux tends to wake a helper on the CPU of the thread that calls it."""
+    """The CPUs but this thread's, on which Linux in a virtual machine tends to wake a helper."""
     if sys.platform != "linux":
         return set()
     return os.sched_getaffinity(0) - {_LIBC.sched_getcpu()}

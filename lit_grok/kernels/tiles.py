@@ -87,7 +87,9 @@ class TiledStep:
         return float(pairs.losses.sum(dtype=np.float64)) / len(pairs.a), gradients
 
     def evaluate(self) -> Scores:
-        """In full-batch training the training pairs go backward too. The next step then finds its
+        """Score every pair.
+
+        In full-batch training the training pairs go backward too. The next step then finds its
         work done, unless a callback has changed the weights.
         """
         data = self.data

@@ -34,7 +34,7 @@ class Tables(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Each thread has its own."""
+    """The buffers of one thread."""
 
     pattern: Array  # [pair, side, head]
     x: Array  # [pair, column]

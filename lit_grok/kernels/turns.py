@@ -33,7 +33,7 @@ def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def _increment(typing: Any, turns: Any, index: Any) -> Any:
-    """Returns the value before."""
+    """Add 1 to a counter, atomically, and return its value before."""
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         one = ir.IntType(64)(1)

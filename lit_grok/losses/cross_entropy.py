@@ -11,7 +11,7 @@ __all__ = ["CrossEntropy"]
 
 
 def exact_cross_entropy(logits: Logits, labels: Labels) -> Float[Tensor, "pair"]:
-    """In float64, and right however small it is. The usual form loses ε in log(1 + ε)."""
+    """Each pair's loss in float64, right however small. The usual form loses ε in log(1 + ε)."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     others = logits.scatter(1, labels[:, None], -torch.inf)
     top = others.amax(1, keepdim=True).clamp_(min=torch.finfo(logits.dtype).min)
@@ -23,7 +23,7 @@ def exact_cross_entropy(logits: Logits, labels: Labels) -> Float[Tensor, "pair"]
 
 
 class CrossEntropy:
-    """Its gradient is torch's float32 one, which is 0 at the label once the softmax collapses."""
+    """torch's float32 cross-entropy. Its gradient is 0 at the label once the softmax collapses."""
 
     def __call__(self, logits: Logits, labels: Labels) -> Float[Tensor, "pair"]:
         return cross_entropy(logits, labels, reduction="none")

@@ -76,7 +76,7 @@ class MLP(GroupModel):
 
 
 def operand_tables(w: Weights) -> Tables:
-    """Without a norm or a bias, the first pre-activation at (a, b) is left[a] + right[b]."""
+    """Two tables whose sum left[a] + right[b] is the first pre-activation, before any bias."""
     (left, right), (top, bottom) = _embeddings(w), w["W_in"].chunk(2)
     return left @ top, right @ bottom
 

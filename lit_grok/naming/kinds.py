@@ -11,7 +11,7 @@ _CALLABLE = "collections.abc.Callable"
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """Each file of `package`, unless it starts with `_`, is one built-in: its `__all__[0]`.
+    """A kind of class. Each file of `package` that has no leading `_` gives one: `__all__[0]`.
 
     A class derives from one of `bases`, which gives the number of arguments that the run puts
     before the user's. They are text, since planning must not wait for torch.

@@ -56,7 +56,7 @@ class Answer(BaseModel):
 
     @property
     def question(self) -> tuple[object, ...]:
-        """Equal for the answers to one question at one setting, whatever the group and seed."""
+        """A key that the answers to one question at one setting share, over groups and seeds."""
         setting = (item for item in self.point.items() if item[0] not in ("group", "seed"))
         return self.kind, self.asked, self.objective, *sorted(self.keys), *sorted(setting)
 

@@ -12,10 +12,18 @@ from support.processes import command, running
 
 from lit_grok.runs.folder import RunFolder, runs_in
 
-SMALLEST = (*TINY, "group=S3", "d_model=4", "d_mlp=8", "snapshots=events", "lr=3e-2,1e-2")
-# The command itself, with checkpoints as often as a pack will take them
+SMALLEST = (
+    *TINY,
+    "group=S3",
+    "d_model=4",
+    "d_mlp=8",
+    "snapshots=events",
+    "lr=3e-2,1e-2",
+    "eval_every=50",
+)
+# The command itself, with checkpoints at every evaluation
 OFTEN = "import runpy, sys, callbacks.checkpoint as c; c.INTERVAL = 0; del sys.argv[0]; "
-OFTEN += "import sweeps.execution.packs as p; p.SAVING_SHARE = 0.5; "
+OFTEN += "import sweeps.execution.packs as p; p.SAVING_SHARE = 1e9; "
 OFTEN += "runpy.run_path(sys.argv[0], run_name='__main__')"
 
 
@@ -26,10 +34,10 @@ def words(out, runs, files, epochs, python=()):
 
 
 @pytest.mark.parametrize(
-    ("runs", "files", "kills"), [(50, 32, 2), pytest.param(2000, 1024, 5, marks=pytest.mark.soak)]
+    ("runs", "files", "kills"), [(50, 32, 2), pytest.param(2000, 1024, 4, marks=pytest.mark.soak)]
 )
 def test_it_has_the_results_of_an_unbroken_sweep(runs, files, kills, tmp_path):
-    rng, out, epochs = random.Random(0), tmp_path / "killed", 300
+    rng, out, epochs = random.Random(0), tmp_path / "killed", 400
     subprocess.run(words(tmp_path / "whole", runs, files, epochs), check=True, capture_output=True)
 
     def has_saved(name, epoch):
@@ -37,14 +45,14 @@ def test_it_has_the_results_of_an_unbroken_sweep(runs, files, kills, tmp_path):
         return run.manifest_path.exists() and (last := run.manifest().last) and last.epoch >= epoch
 
     names = [run.name for run in runs_in(tmp_path / "whole")]
-    for epoch in sorted(rng.sample(range(epochs * 2 // 3), kills)):
+    for epoch in sorted(rng.sample(range(50, epochs - 100, 50), kills)):
         with running(words(out, runs, files, epochs, ["-c", OFTEN]), tmp_path) as started:
             started.until(partial(has_saved, rng.choice(names), epoch))
             time.sleep(rng.uniform(0, 0.1))
         reached = sorted(
             {m.last.epoch if m.last else 0 for m in (r.manifest() for r in runs_in(out))}
         )
-        assert reached[0] < epochs
+        assert 0 < reached[-1] < epochs
         print("killed with runs at epochs", reached, flush=True)
     subprocess.run(words(out, runs, files, epochs), check=True, capture_output=True)
     assert {run.manifest().engine for run in runs_in(out)} == {"pack"}

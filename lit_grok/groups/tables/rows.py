@@ -31,7 +31,7 @@ def is_integer(cell: str) -> bool:
 
 
 def table_rows(found: Iterable[Row]) -> list[Row]:
-    """Without titles, notes, or empty cells at a row's ends. A whole number has one spelling."""
+    """The rows without titles, notes or empty ends, and with one spelling of a whole number."""
     rows: list[Row] = []
     spell = cache(_spelling)
     for line, cells in found:

@@ -18,7 +18,7 @@ _NESTED_BRACES = re.compile(r"^(?:[^=\n]*+=)? *+\{\s*+\{\s*+[0-9]", re.MULTILINE
 
 
 def split_text(text: str, keep_empty: bool = False) -> Iterator[Row]:
-    """With `keep_empty`, a separator at either end of a line stands beside an empty cell."""
+    """The text's rows. With `keep_empty`, a separator at a line's end stands beside a cell."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _NESTED_BRACES.search(text):
         text = text.replace("{", "[").replace("}", "]")

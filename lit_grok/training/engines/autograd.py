@@ -16,7 +16,9 @@ torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 class AutogradEngine:
-    """With a `device`, the passes run there, while the weights and the optimiser stay where
+    """Computes losses and gradients by calling the module.
+
+    With a `device`, the passes run there, while the weights and the optimiser stay where
     callbacks expect them.
     """
 

@@ -84,7 +84,7 @@ class PackModule(LightningModule):
             )
 
     def configure_optimizers(self) -> None:
-        """None, since the engine takes AdamW's step for all the runs."""
+        """Make no optimiser, since the engine takes AdamW's step for all the runs."""
 
     def train_dataloader(self) -> OneBatch:
         return OneBatch(cast(Any, tuple))

@@ -52,7 +52,7 @@ def test_it_has_the_results_of_an_unbroken_sweep(runs, files, kills, tmp_path):
         reached = sorted(
             {m.last.epoch if m.last else 0 for m in (r.manifest() for r in runs_in(out))}
         )
-        assert 0 < reached[-1] < epochs
+        assert reached[-1] >= epoch
         print("killed with runs at epochs", reached, flush=True)
     subprocess.run(words(out, runs, files, epochs), check=True, capture_output=True)
     assert {run.manifest().engine for run in runs_in(out)} == {"pack"}

@@ -17,7 +17,7 @@ from lit_grok.instruments.forward import on_cpu
 from lit_grok.instruments.result import NOT_FINITE
 from lit_grok.kernels.coverage import has_kernel
 from lit_grok.losses import Labels, Logits, Loss
-from lit_grok.models import GroupModel, Transformer
+from lit_grok.models import GroupModel, Network, Transformer
 from lit_grok.naming import registry
 from lit_grok.naming.kinds import LOSS
 from lit_grok.randomness import seeded
@@ -43,6 +43,18 @@ class Examples(NamedTuple):
 
     def chunks(self) -> Iterator["Examples"]:
         return map(Examples, *(column.split(CHUNK) for column in self))
+
+
+def named_loss(network: Network) -> str | None:
+    """A need: the run's loss is built in, or the user has named its class in this process."""
+    try:
+        registry.find(LOSS, spec := network.config.spec("loss"))
+    except NotNamed:
+        return (
+            "the run's loss is a user's, and opening a run never imports code; name it as it was "
+            f"in training: --loss {spec.source}:{spec.name}"
+        )
+    return None
 
 
 def training_pairs(c: Context) -> Examples:
@@ -85,13 +97,7 @@ class Landscape:
         spec = self.c.weights.config.spec("loss")
         if not spec.source and spec.name in ("cross_entropy", "cross_entropy64"):
             return _cross_entropy
-        try:
-            own = registry.make(LOSS, spec)
-        except NotNamed:
-            raise Undefined(
-                "the run's loss is a user's, and opening a run never imports code; name it as it "
-                f"was in training: --loss {spec.source}:{spec.name}"
-            ) from None
+        own = registry.make(LOSS, spec)
         # As in an evaluation, a loss with a `measure` of its own is not asked to work in float64.
         return own if hasattr(own, "measure") else lambda z, labels: own(z.double(), labels)
 

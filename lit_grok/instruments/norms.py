@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_grok.errors import Undefined
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.landscape import Landscape, Point, landscape_of
+from lit_grok.instruments.landscape import Landscape, Point, landscape_of, named_loss
 from lit_grok.instruments.pooling import POSITIVE, Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result
@@ -54,6 +54,7 @@ class NormsView(View[Norms]):
 
 
 @instrument(
+    needs=[named_loss],
     titles={
         "weight": Title("norm of the weights", POSITIVE, headline=True),
         "gradient": Title("norm of the training loss's gradient", POSITIVE, headline=True),

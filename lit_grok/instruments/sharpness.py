@@ -9,7 +9,7 @@ import torch
 
 from lit_grok.errors import Undefined
 from lit_grok.instruments.context import Context
-from lit_grok.instruments.landscape import Point, landscape_of
+from lit_grok.instruments.landscape import Point, landscape_of, named_loss
 from lit_grok.instruments.pooling import Title
 from lit_grok.instruments.registry import instrument
 from lit_grok.instruments.result import NOT_FINITE, Result
@@ -59,6 +59,7 @@ class SharpnessView(View[Sharpness]):
 
 
 @instrument(
+    needs=[named_loss],
     titles={"eigenvalue": Title("largest eigenvalue of the loss's Hessian", headline=True)},
     view=SharpnessView,
 )

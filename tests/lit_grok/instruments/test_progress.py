@@ -1,11 +1,15 @@
 """The measures of progress, against plain torch and against losses whose answer is known."""
 
+import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from support.lab import ROOT, part
 from support.user_parts import Gated, Hinge
 from torch import nn
 from torch.func import functional_call
@@ -20,6 +24,7 @@ from lit_grok.instruments.norms import norms
 from lit_grok.instruments.sharpness import largest_eigenvalue, sharpness
 from lit_grok.tasks.split import Split
 from lit_grok.threads import threads_at_most
+from sweeps import train
 
 S3 = load_group("S3")
 SPLIT = Split.draw(S3, 0.7, 0)
@@ -94,8 +99,8 @@ PLAIN_LOSSES = {
 def plain(weights):
     """The trainable weights in float64, and the training loss as a function of them."""
     model = (weights | {}).model.double()
-    for part in model.modules():
-        part.sparse = False
+    for layer in model.modules():
+        layer.sparse = False
     loss = PLAIN_LOSSES.get(weights.config.spec("loss").name, functional.cross_entropy)
     own = {name: w for name, w in model.named_parameters() if w.requires_grad}
 
@@ -230,8 +235,8 @@ def sampled(loss, slope, start, sampler, chance=math.inf):
     def gradient(w, generator):
         return float(loss(w)), slope(w)
 
-    losses = [sampler.losses(gradient, start, seed, chance) for seed in range(4)]
-    return estimate(sampler, losses, float(loss(start)), chance)
+    walks = [sampler.walk(gradient, start, seed, chance) for seed in range(4)]
+    return estimate(sampler, walks, float(loss(start)))
 
 
 @pytest.mark.parametrize("held", [10, 40])
@@ -258,6 +263,15 @@ def test_chains_that_run_downhill_or_away_give_no_coefficient():
     assert sampled(*bowl, torch.zeros(5), sampler, 1e-3).undefined["coefficient"] == TOO_FAR
     unstable = replace(sampler, epsilon=1.0)
     assert sampled(*bowl, torch.zeros(5), unstable).undefined["coefficient"] == TOO_FAR
+
+
+def test_a_chain_that_is_unstable_takes_smaller_steps_to_the_same_answer():
+    curvature = torch.cat([torch.tensor([150.0]), torch.ones(39)])
+    sampler = Sampler(1e-4, nbeta=1000, gamma=1, burn_in=100, draws=500, substeps=(1, 2, 8))
+    loss, slope = (lambda w: curvature @ w**2 / 2), (lambda w: curvature * w)
+    found = sampled(loss, slope, torch.zeros(40), sampler, chance=5)
+    assert [chain.substeps for chain in found.chains] == [8] * 4
+    assert found.coefficient == pytest.approx(20, rel=0.1)
 
 
 def test_the_coefficient_of_a_network(trained, network):
@@ -289,10 +303,29 @@ def test_a_bad_argument_is_named(bad, trained):
         llc.using(**bad)(on(trained))
 
 
-def test_without_the_split_or_the_loss_they_say_so(trained):
-    unnamed = trained.config.model_copy(update={"loss": "mine.py:Mine@0123abcd"})
-    for c, word in [(on(trained, None), "split"), (on(replace(trained, config=unnamed)), "Mine")]:
-        assert norms(c).weight > 0 and word in norms(c).undefined["gradient"]
-        assert word in sharpness(c).undefined["eigenvalue"]
-        assert word in llc(c).undefined["coefficient"]
-    assert margin(c).least > 0
+def test_they_use_the_wrong_labels_that_were_trained_on(trained):
+    wrong = (LABELS[:3] + 1) % 6
+    noisy = on(trained, replace(SPLIT, noisy=SPLIT.train[:3], wrong=wrong))
+    model = (trained | {}).model
+    functional.cross_entropy(model(A, B), torch.cat([wrong, LABELS[3:]])).backward()
+    assert norms(noisy).gradients["W_U"] == pytest.approx(model.W_U.grad.norm().item(), rel=1e-4)
+    assert margin(noisy).least < 0 < margin(on(trained)).least
+
+
+def test_a_users_loss_is_named_on_the_command_line(tmp_path):
+    run = train(group="S3", model="mlp", loss=part("Hinge"), epochs=50, out=tmp_path)
+    command = [sys.executable, ROOT / "analysis/run.py", "inspect", run.path, "--only", "norms"]
+    unnamed, named = (
+        subprocess.run([*command, "--json", *flags], capture_output=True, check=True).stdout
+        for flags in ([], ["--loss", part("Hinge")])
+    )
+    assert "--loss user_parts.py:Hinge" in json.loads(unnamed)["undefined"]["norms"]
+    assert json.loads(named)["norms"]["gradient"] > 0
+
+
+def test_without_the_split_they_say_so(trained):
+    c = on(trained, None)
+    assert norms(c).weight > 0 and "split" in norms(c).undefined["gradient"]
+    assert "split" in sharpness(c).undefined["eigenvalue"]
+    assert "split" in llc(c).undefined["coefficient"]
+    assert "split" in margin(c).undefined["least"]

@@ -315,6 +315,7 @@ def test_they_use_the_wrong_labels_that_were_trained_on(trained):
 def test_a_users_loss_is_named_on_the_command_line(tmp_path):
     run = train(group="S3", model="mlp", loss=part("Hinge"), epochs=50, out=tmp_path)
     command = [sys.executable, ROOT / "analysis/run.py", "inspect", run.path, "--only", "norms"]
+    command += ["--epoch", "0"]  # by the end a hinge is flat
     unnamed, named = (
         subprocess.run([*command, "--json", *flags], capture_output=True, check=True).stdout
         for flags in ([], ["--loss", part("Hinge")])

@@ -39,6 +39,8 @@ def desk(grokked_sweep, tmp_path_factory):
         Path("tables/mine.csv").write_text(snippets("docs/tables.md", "text")[0])
         Path("mine.yaml").write_text(snippets("docs/spaces.md", "yaml")[0])
         Path("mine.py").write_text(snippets("docs/callbacks.md", "python")[0])
+        exec(snippets("docs/importing.md", "python")[1], names := {})
+        torch.save(names["TwoTokens"](24, width=64).state_dict(), "two_tokens.pt")
     return folder
 
 
@@ -63,9 +65,9 @@ def analyse(command, *words):
 def test_the_blocks_of_a_page_run(page, desk, monkeypatch):
     monkeypatch.chdir(desk)
     for text in snippets(page, "python"):
-        if "@instrument" in text:  # it counts by its file, which its first line names
+        if re.match(r"# \w+\.py\n", text):  # it counts by its file, which its first line names
             Path(text.split()[1]).write_text(text)
-        elif not any(word in text for word in NEEDS_TRANSFORMER_LENS):
+        if not any(word in text for word in ("@instrument", *NEEDS_TRANSFORMER_LENS)):
             exec(text, {})
     for text in snippets(page, "yaml"):
         Path("shown.yaml").write_text(text)
@@ -83,15 +85,14 @@ def test_transformer_lens_loads_an_export_as_the_page_shows(tmp_path, monkeypatc
     assert sweep("ours", *TINY, "model=transformer", "epochs=20") == 0
     ours = open_run(only_run(Path("ours")).path)
     assert analyze("export", ours.path, "--out", "model.safetensors") == 0
-    save, current, older = snippets("docs/importing.md", "python")
-    if is_older := int(metadata.version("transformer-lens").partition(".")[0]) < 4:
+    save, _, current, older = snippets("docs/importing.md", "python")
+    if int(metadata.version("transformer-lens").partition(".")[0]) < 4:
         reading, _, rest = re.sub(r"from transformer_lens.*\n", "", current).partition("cfg = ")
         current = reading + older + rest.partition("\n\n")[2]
-    exec(current + save * is_older, names := {})
+    exec(current + save, names := {})
     wanted = ours.snapshot().activations("logits")["logits"][1, 2]
     torch.testing.assert_close(names["logits"], wanted)
-    if is_older:
-        assert analyze("import", "model.pt", "--group", "D6", "--out", "back") == 0
+    assert analyze("import", "model.pt", "--group", "D6", "--out", "back") == 0
 
 
 @pytest.mark.parametrize("page", ["CHANGELOG.md", *PAGES, *(f"docs/{p}" for p in RUN_ELSEWHERE)])

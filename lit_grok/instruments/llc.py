@@ -21,10 +21,10 @@ from lit_grok.threads import denormals_flushed, side_by_side
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A network that has memorised has a coefficient of up to about half its training pairs. The chains'
+# A network that has memorised has a coefficient of the order of its training pairs. The chains'
 # loss is that over nβ, so past this many pairs nβ grows with them.
 NBETA, FEW_PAIRS = 500.0, 2000
-# A free weight strays by 1/√γ. One layer of ReLU neurons hardly feels what would wreck a deeper
+# A free weight strays by 1/√γ. An MLP of one layer hardly feels what would wreck a deeper
 # network, so it is held more loosely.
 LOOSE_GAMMA, TIGHT_GAMMA = 30.0, 200.0
 PULL = 0.01  # ε·γ: a free weight's variance then settles in 100 steps
@@ -131,8 +131,8 @@ def default_heat(landscape: Landscape) -> tuple[float, float]:
     """nβ and γ. They depend on the run's setting alone, so its snapshots can be compared."""
     network, scale = landscape.c.weights, max(1, len(landscape.examples.a) / FEW_PAIRS)
     unit = landscape.chance / math.log(landscape.c.group.order)  # 1 for cross-entropy
-    is_shallow = network.tables is not None and network.activation != "square"
-    gamma = LOOSE_GAMMA if is_shallow and abs(unit - 1) < 1e-3 else TIGHT_GAMMA * scale
+    is_loose = network.tables is not None and abs(unit - 1) < 1e-3
+    gamma = LOOSE_GAMMA if is_loose else TIGHT_GAMMA * scale
     return float(f"{NBETA * scale / unit:.2g}"), float(f"{gamma:.2g}")
 
 

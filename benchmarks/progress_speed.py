@@ -69,7 +69,7 @@ class Plain:
         model, label = self._model(), self.labels[:, None]
         logits = model(self.a, self.b)
         for weight in model.parameters():
-            weight *= 2
+            weight.mul_(2)
         model(self.a, self.b)
         rival = logits.scatter(1, label, -torch.inf).amax(1, keepdim=True)
         return float((logits.gather(1, label) - rival).min())
@@ -82,8 +82,8 @@ class Plain:
             _, gradients = self._gradient(model)
             with torch.no_grad():
                 for w, w0, g in zip(model.parameters(), start, gradients, strict=True):
-                    w -= epsilon / 2 * (500 * g + 200 * (w - w0))
-                    w += epsilon**0.5 * torch.randn_like(w)
+                    w.sub_(epsilon / 2 * (500 * g + 200 * (w - w0)))
+                    w.add_(epsilon**0.5 * torch.randn_like(w))
 
 
 def fitted(group: str, model: str) -> GrokModule:
@@ -114,7 +114,8 @@ def compare(module: GrokModule) -> None:
         cells += [f"{theirs:.3g}", f"{theirs / ours:.1f}×", results]
         print(f"| {' | '.join(cells)} |", flush=True)
 
-    for measure, field in {norms: "gradient", sharpness: "eigenvalue", margin: "least"}.items():
+    fields: dict[Any, str] = {norms: "gradient", sharpness: "eigenvalue", margin: "least"}
+    for measure, field in fields.items():
         ours, found = timed(afresh(measure), 3)
         theirs, expected = timed(getattr(plain, measure.name), 3)
         row(measure.name, ours, theirs, f"{getattr(found, field):.4g}, {expected:.4g}")

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
@@ -20,12 +19,8 @@ from lit_grok.training.trainer import GrokTrainer
 def fingerprint(trainer: GrokTrainer) -> dict[str, object]:
     """Each part under the name by which a message calls it."""
     module, order = cast(CopyModule, trainer.module), trainer.module.group.order
-    # In a validation, a watcher's forward hooks must record nothing but its passes.
-    with module.unhooked() if trainer.validating else nullcontext():
-        modes = {part: part.training for part in module.modules()}
-        logits = answers(module.train() if trainer.validating else module, order, train=True)
-        for part, mode in modes.items():
-            part.training = mode
+    with module.unhooked():  # a watcher's forward hooks must record nothing but evaluations
+        logits = answers(module, order, train=True if trainer.validating else None)
         evaluated = answers(module, order) if module.config.spec("model").source else None
     with seeded(0), torch.no_grad():
         loss = module.loss(logits, torch.arange(order))

@@ -1,5 +1,6 @@
 """From what follows `--callback` to a callback for each run."""
 
+import copy
 import hashlib
 import inspect
 import math
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from lightning import Callback
 from lightning.pytorch.callbacks import (
@@ -32,6 +34,7 @@ from lit_grok.training.trainer import STEP_HOOKS, hooks_used
 Given = str | type[Callback] | Callback | Instrument[Any]
 
 _CALLBACK = Kind("callback", None, MODIFIER.bases)
+_FIRST_STATES: WeakKeyDictionary[Callback, Any] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def load_watchers(given: Iterable[Given], folder: Path) -> list[Watcher]:
 def load_watcher(given: Given, folder: Path) -> Watcher:
     """Load NAME, FILE.py:Class or module:Class with any arguments, or take a script's own."""
     if isinstance(given, Callback):
-        watcher = Watcher(_spec_of_instance(given), lambda: given, given, given)
+        watcher = Watcher(_spec_of_instance(given), partial(_as_new, given), given, given)
     elif isinstance(given, Instrument):
         found = find_instrument(given, folder)
         spec = Spec(
@@ -118,6 +121,16 @@ def load_watcher(given: Given, folder: Path) -> Watcher:
             "none: sweeps, `train` and replay draw their own"
         )
     return watcher
+
+
+def _as_new(given: Callback) -> Callback:
+    """A script's instance, with its present settings and the state from before its first run."""
+    first = _FIRST_STATES.setdefault(given, copy.deepcopy(given.state_dict()))
+    if first and isinstance(first, dict):
+        settings = {key: x for key, x in named_attributes(given).items() if key in first}
+        settings = {key: x for key, x in settings.items() if isinstance(x, int | float | str)}
+        given.load_state_dict(copy.deepcopy(first) | settings)
+    return given
 
 
 def _spec_of_instance(given: Callback) -> Spec:

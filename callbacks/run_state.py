@@ -32,6 +32,7 @@ class RunState:
         self.trainers, self.trainer, self.module = trainers, trainers[0], trainers[0].module
         self._idle: dict[str, Any] = {}  # the states of watchers that this command does not run
         self._attributes = Attributes({})
+        self._lists: list[tuple[list[Any], int]] = []  # modifiers', with their lengths at `capture`
 
     def follow_attributes(self) -> None:
         """From now on, keep the plain attributes of those of users' objects that keep no state."""
@@ -41,7 +42,7 @@ class RunState:
         owners = [*(x for x in (*self.module.modifiers, *schedules) if not _keeps_state(x))]
         owners += [self.module.loss, *self.trainer.optimizers]
         named = {f"{i} {type(x).__name__}": x for i, x in enumerate(owners)}
-        self._attributes = Attributes(named if self.module.config.has_user_code else {})
+        self._attributes = Attributes(named if self.module.config.has_user_code else {}, True)
 
     def capture(self) -> tuple[Snapshot, Stored]:
         """The network as it was evaluated, if it was at this epoch, and all the rest."""
@@ -56,6 +57,8 @@ class RunState:
         if module.config.has_user_code:
             check_storable(stored["optimizer"], "the optimizer or its schedule")
             stored["attributes"] = [module.attributes.changes(), self._attributes.changes()]
+            values = (x for modifier in module.modifiers for x in vars(modifier).values())
+            self._lists = [(x, len(x)) for x in values if isinstance(x, list)]
             stored["training_weights"] = dict(now.weights)
         for trainer, callback in self._callbacks():
             key, state, added = state_key(callback), callback.state_dict(), {}
@@ -97,13 +100,15 @@ class RunState:
         self.module.epoch, self._idle = stored["epoch"], dict(stored["callbacks"])
         with suppress(RuntimeError):  # that very step may have changed the model's shape
             self.module.model.load_state_dict(_training_weights(stored))
+        for collected, length in self._lists:
+            del collected[length:]
         self._restore_callbacks([(self.trainer, each) for each in self.module.modifiers], stored)
         self._restore_attributes(stored)
 
     def _restore_attributes(self, stored: Stored) -> None:
         own, others = stored.get("attributes", [{}, {}])
-        self.module.attributes.restore(own)
-        self._attributes.restore(others)
+        self.module.attributes.apply(own)
+        self._attributes.apply(others)
 
     def _restore_callbacks(
         self, callbacks: Sequence[tuple[GrokTrainer, Callback]], stored: Stored

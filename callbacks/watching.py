@@ -16,6 +16,7 @@ from callbacks.loading import Watcher
 from lit_grok.errors import RunError
 from lit_grok.events import OPTIONAL_COLUMNS, Evaluation, History
 from lit_grok.randomness import isolated, seed_step, seeded
+from lit_grok.tasks.data import OneBatch
 from lit_grok.training.module import GrokModule
 from lit_grok.training.trainer import GrokTrainer, hooks_used
 
@@ -46,6 +47,14 @@ class CopyTrainer(GrokTrainer):
         self.stopped_by: str | None = None
         self._before: dict[str, object] | None = None
 
+    @property
+    def train_dataloader(self) -> OneBatch:
+        return self.module.train_dataloader()
+
+    @property
+    def val_dataloaders(self) -> OneBatch:
+        return self.module.val_dataloader()
+
     def visit(self, hook: str, *args: Any, **kwargs: Any) -> None:
         """Call one hook, or for "evaluate" all those of a validation. Draws depend on the epoch."""
         self._before = None
@@ -57,8 +66,8 @@ class CopyTrainer(GrokTrainer):
                 self.fire(hook, *args, **kwargs)
 
     def fire(self, hook: str, *args: Any, **kwargs: Any) -> None:
-        if hook == "on_validation_batch_end" and self.users and self.module.added_hooks():
-            self._check_forward_hooks()
+        if hook == "on_validation_batch_end" and self.users:
+            self._repeat_passes()
         for watcher, callback in self.watchers:
             if not hooks_used(callback, [hook]):
                 continue
@@ -66,14 +75,27 @@ class CopyTrainer(GrokTrainer):
             if is_checked and self._before is None:
                 self._before = fingerprint(self)
             getattr(callback, hook)(self, self.module, *args, **kwargs)
-            if is_checked and (after := fingerprint(self)) != self._before:
-                changed = next(k for k in after if after[k] != cast(dict, self._before)[k])
-                raise _refusal([watcher], changed, self.module.epoch)
+            if is_checked:
+                self._check(watcher, cast(dict[str, object], self._before))
             if self.should_stop and not self.stopped_by:
                 self.stopped_by = watcher.name
 
-    def _check_forward_hooks(self) -> None:
-        """Watchers' forward hooks see an evaluation's passes, and must leave them as they are."""
+    def _check(self, watcher: Watcher, before: dict[str, object]) -> None:
+        self._before = after = fingerprint(self)
+        if after != before:
+            self._before = again = fingerprint(self)  # some parts change whenever they are asked
+            for part in (part for part in after if before[part] != after[part] == again[part]):
+                raise _refusal([watcher], part, self.module.epoch)
+
+    def _repeat_passes(self) -> None:
+        """Run an evaluation's passes, if a hook or a user's model could show them to watchers.
+
+        Their forward hooks must leave the answers as they are.
+        """
+        if not self.module.added_hooks():
+            if self.module.config.spec("model").source:
+                self.module.autograd().evaluate()
+            return
         found = []
         for hooks in (self.module.unhooked(), nullcontext()):
             with hooks, seeded(0):
@@ -132,6 +154,7 @@ class Watching(RunCallback):
         module.evaluation, module.history = live.evaluation, _copied(live.history)
         if self.copy.users:
             self._copy_optimizers(trainer, live)
+            module.loss = copy.deepcopy(live.loss)
         self.copy.callback_metrics.update(copy.deepcopy(trainer.callback_metrics))
         self.copy.visit(hook, **arguments)
         for name in self.copy.callback_metrics.keys() - {
@@ -151,7 +174,8 @@ class Watching(RunCallback):
             if [*map(type, self.copy.optimizers)] != [type(optimizer)]:
                 self.copy.optimizers = [copy.copy(optimizer)]
             twins[id(optimizer)] = twin = self.copy.optimizers[0]
-            vars(twin).update(copy.deepcopy(optimizer.__getstate__(), twins))
+            data = {k: x for k, x in vars(optimizer).items() if not (callable(x) or "hook" in k)}
+            vars(twin).update(copy.deepcopy(data, twins))
         self.copy.strategy.lr_scheduler_configs = copy.deepcopy(trainer.lr_scheduler_configs, twins)
 
 

@@ -55,7 +55,7 @@ class OwnClass:
         attributes = Attributes.of_model(model)
         self._load(model, checkpoint.tensors, order)
         seen = training.record and training.record.witness
-        attributes.restore(seen.attributes if seen else {})
+        attributes.apply(seen.attributes if seen else {})
         witness = Witness(self._logits(model, order), attributes.changes())
         if seen and not seen.is_repeated_by(model):
             raise InputError(f"{self.spec.name} does not give the logits that the file records")

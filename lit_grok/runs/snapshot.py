@@ -92,7 +92,7 @@ class Snapshot:
         shapes = [{k: w.shape for k, w in ws.items()} for ws in (model.state_dict(), self.weights)]
         if is_same := shapes[0] == shapes[1] and not self.altered:
             model.load_state_dict(self.weights)
-            attributes.restore(self.witness.attributes if self.witness else {})
+            attributes.apply(self.witness.attributes if self.witness else {})
             is_same = self.witness.is_repeated_by(model) if self.witness else self._scores(model)
         if not is_same:
             raise Undefined(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from lit_grok.randomness import seeded
-from lit_grok.runs.attributes import Attributes, Changes
+from lit_grok.runs.attributes import Changes, left_as_it_is
 
 SAMPLED = 64  # entries of each weight, whose change in a step is kept
 _FLOAT32 = torch.finfo(torch.float32).eps
@@ -18,24 +18,21 @@ _FLOAT32 = torch.finfo(torch.float32).eps
 
 @torch.no_grad()
 def answers(
-    model: nn.Module, order: int, weights: Mapping[str, Tensor] | None = None, train: bool = False
+    model: nn.Module,
+    order: int,
+    weights: Mapping[str, Tensor] | None = None,
+    train: bool | None = False,
 ) -> Float[Tensor, "pair c"]:
     """A model's logits on n pairs, which hold each element once on each side. It stays as it was.
 
-    They are those of evaluation mode, or with `train` of the mode that each part is in.
+    With `train` None, each part keeps its mode.
     """
-    modes, attributes = {m: m.training for m in model.modules()}, Attributes.of_model(model)
     state = {name: b.clone() for name, b in model.named_buffers()} | dict(weights or {})
     device = next(model.parameters()).device
-    try:
-        with seeded(0):
-            pairs = torch.arange(order).to(device), torch.randperm(order).to(device)
-            model = model if train else model.eval()
-            return functional_call(model, state, pairs, tie_weights=False).cpu()
-    finally:
-        attributes.restore({})
-        for part, mode in modes.items():
-            part.training = mode
+    with left_as_it_is(model), seeded(0):
+        pairs = torch.arange(order).to(device), torch.randperm(order).to(device)
+        model = model if train is None else model.train(train)
+        return functional_call(model, state, pairs, tie_weights=False).cpu()
 
 
 class Witness(NamedTuple):

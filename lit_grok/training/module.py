@@ -292,7 +292,7 @@ class GrokModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own, state = checkpoint["lit_grok"], checkpoint["state_dict"]
         self.epoch = own["epoch"]
-        self.attributes.restore((own.get("witness") or {}).get("attributes", {}))
+        self.attributes.apply((own.get("witness") or {}).get("attributes", {}))
         names = {name.replace(_COMPILED, ""): name for name in self.state_dict()}
         plain = {name.replace(_COMPILED, ""): weight for name, weight in state.items()}
         checkpoint["state_dict"] = {names.get(name, name): w for name, w in plain.items()}

@@ -1,6 +1,9 @@
 """Users' classes with a state or an effect that no weight holds."""
 
+from collections import deque
+
 import lightning
+import numpy as np
 import torch
 from torch import nn
 
@@ -73,6 +76,51 @@ class Shrink(lightning.Callback):
         self.seen.append(module.epoch)
         for weight in module.parameters():
             weight.mul_(self.by)
+
+
+class Renorm(lightning.Callback):
+    """Acts at step 30, by what it noted at the start and has summed since."""
+
+    def on_train_start(self, trainer, module):
+        self.norm, self.weight = module.model.W_U.norm().item(), module.model.W_E.detach().clone()
+        self.total = np.float64(0)
+
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer, module, *_):
+        self.total += np.float64(0.01)
+        if module.epoch == 30:
+            module.model.W_U.mul_(float(self.norm * self.total))
+            module.model.W_E.copy_(self.weight)
+
+
+class Shared(Net):
+    """Shares a dict with a part, counts its calls, keeps an activation, and has its own noise."""
+
+    def __init__(self, order):
+        super().__init__(order)
+        self.knobs = self.out.knobs = {"gain": 1.0}
+        self.calls, self.keep, self.noise = 0, False, torch.Generator()
+
+    def forward(self, a, b):
+        self.calls += 1
+        logits = self.out.knobs["gain"] * super().forward(a, b)
+        self.kept = logits if self.keep else None
+        return logits + 1e-3 * torch.randn(1, generator=self.noise) if self.training else logits
+
+
+class Turn(lightning.Callback):
+    def on_train_epoch_start(self, trainer, module):
+        module.model.knobs["gain"] = 1 + module.epoch / 10
+        module.model.scale = np.exp(-module.epoch / 50)
+        module.loss.smoothing = trainer.optimizers[0].turned = module.epoch
+
+
+class Collect(lightning.Callback):
+    def __init__(self, window=3):
+        self.norms, self.recent = [], deque(maxlen=window)
+
+    def on_after_backward(self, trainer, module):
+        self.norms.append(module.model.W_U.grad.norm())
 
 
 class Late(lightning.Callback):

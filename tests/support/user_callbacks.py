@@ -165,13 +165,11 @@ class Inspect(Callback):
         self.optimizer, self.seen = trainer.optimizers[0], []
         pl_module.model.register_forward_hook(lambda _, pair, logits: self.seen.append(len(logits)))
 
-    def on_validation_start(self, trainer, pl_module):
-        self.seen.clear()
-
     def on_validation_end(self, trainer, pl_module):
         moment = self.optimizer.state[pl_module.model.W_E].get("exp_avg", torch.zeros(1))
         pl_module.log_dict({"lr": self.optimizer.param_groups[0]["lr"], "moment": moment.norm()})
         pl_module.log("pairs", sum(self.seen))
+        self.seen.clear()
 
 
 class Doubled(MLP):

@@ -114,6 +114,19 @@ def test_two_patiences_are_two_runs_in_either_order(tmp_path):
     assert len(rows(tmp_path / "one/results.csv")) == 2
 
 
+def test_an_instance_starts_each_run_afresh_with_its_present_settings(tmp_path):
+    keys = dict(setting.split("=") for setting in TINY) | {"model": "mlp", "progress": False}
+
+    def end(stopper, out):
+        return train(**keys, callbacks=stopper, out=tmp_path / out).manifest.last.epoch
+
+    used = EarlyStopping("train_loss", min_delta=0.05, patience=2)
+    first = end(used, "first")
+    assert end(used, "again") == first
+    used.patience = 3
+    assert end(used, "longer") == end(EarlyStopping("train_loss", 0.05, 3), "new") > first
+
+
 def test_a_watcher_may_stop_a_run_and_another_may_monitor_what_it_logs(tmp_path):
     assert sweep(tmp_path / "stop", *SHORT, flags=callback("Quit('stop')")) == 0
     manifest = only_run(tmp_path / "stop").manifest()

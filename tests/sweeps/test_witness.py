@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import EMAWeightAveraging, GradientAccumulationScheduler
 from support import own_code
 from support.lab import TINY, analyze, callback, curves, only_run, record, rows, sweep
 from support.user_callbacks import Meddle
 from torch.nn.functional import cross_entropy
 
+from lit_grok import GrokModule, RunConfig
 from lit_grok.errors import InputError, RunError, Undefined
 from lit_grok.runs.folder import runs_in
 from lit_grok.runs.snapshot import open_snapshot
@@ -49,6 +51,7 @@ RESUMED = {
     "an attribute": NET | {"modifiers": f"{OWN}:Once('scale')"},
     "dropout": NET | {"modifiers": f"{OWN}:Once('dropout')"},
     "a count that acts later": NET | {"modifiers": f"{OWN}:Counting"},
+    "what a start noted": {"modifiers": f"{OWN}:Renorm"},
     "a schedule's attribute": NET | {"schedule": f"{OWN}:Decay"},
     "a schedule's state": NET | {"schedule": f"{OWN}:StoredDecay"},
     "a lazy layer": {"model": f"{OWN}:Net(lazy=true)"},
@@ -149,10 +152,42 @@ def test_an_instance_counts_with_its_arguments_and_is_the_one_that_trains(tmp_pa
         assert train(**SMALL | again, out=tmp_path).path == runs[1].path
 
 
+def test_an_instance_keeps_what_it_collected_in_the_runs_own_steps(tmp_path):
+    train(**SMALL, callbacks=[collect := own_code.Collect(), EMAWeightAveraging()], out=tmp_path)
+    assert len(collect.norms) == 40
+
+
+def test_neither_a_witness_nor_a_copy_disturbs_a_models_own_state(tmp_path):
+    seen = {}
+
+    class Reader(Callback):
+        def on_fit_start(self, trainer, module):
+            module.model.keep = True
+
+        def on_validation_end(self, trainer, module):
+            labels = module.data.test_pairs.label
+            seen[module.epoch] = cross_entropy(module.model.kept, labels).item()
+            if module.epoch:
+                assert module.loss.smoothing == trainer.optimizers[0].turned == module.epoch - 1
+                assert len(next(iter(trainer.train_dataloader)).a) == 101
+
+    keys = {key: SMALL[key] for key in ("group", "train_frac", "lr")}
+    keys |= {"model": f"{OWN}:Shared", "modifiers": f"{OWN}:Turn"}
+    run = train(**keys, epochs=20, callbacks=Reader, out=tmp_path, progress=False)
+    assert [*seen.values()] == pytest.approx(run.metrics["test_loss"].tolist(), rel=1e-5)
+    quiet = {"logger": False, "enable_checkpointing": False, "limit_val_batches": 0}
+    Trainer(max_epochs=20, **quiet).fit(plain := GrokModule(RunConfig.parse(keys)))
+    torch.testing.assert_close(run.snapshot().weights, plain.weights, rtol=0, atol=0)
+
+
 def test_an_instance_whose_arguments_do_not_tell_it_is_refused(tmp_path):
     altered = own_code.Shrink(0.5)
     altered.extra = 2
     cases = {"`by` is no number": own_code.Shrink(torch.ones(1)), "`extra` does not": altered}
+    cases |= {
+        "`recent` does not": own_code.Collect(9),
+        "`_kwargs` does": EMAWeightAveraging(decay=0.5),
+    }
     for message, given in cases.items():
         with pytest.raises(InputError, match=message):
             train(**SMALL, callbacks=[given], out=tmp_path)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -20,7 +21,7 @@ def lazily(package: str, **homes: str) -> Callable[[str], Any]:
 
 
 def import_for_good(name: str) -> None:
-    """Import a module that brings torch and Lightning, into a process of our own.
+    """For a process of our own that is about to use torch and Lightning.
 
     A quarter of their import is the collector's search of their objects, which never die.
     """
@@ -31,10 +32,16 @@ def import_for_good(name: str) -> None:
         finally:
             gc.freeze()
             gc.enable()
-            atexit.register(_thaw_for_triton)
+        if "triton" in sys.modules:  # torch imports it wherever it is installed
+            atexit.register(_silence_native_code)
 
 
-def _thaw_for_triton() -> None:
-    """torch imports Triton where it is installed, which lists all that is not freed at exit."""
-    if "triton" in sys.modules:
-        gc.unfreeze()
+def _silence_native_code() -> None:
+    """Keep standard error for Python alone while the process ends.
+
+    Triton 3.9 would print its frozen objects there as leaks, and to collect them takes a second.
+    """
+    if sys.__stderr__ and sys.stderr is sys.__stderr__:
+        sys.__stderr__.flush()
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

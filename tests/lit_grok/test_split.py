@@ -215,7 +215,7 @@ FILES = {
         ({"task": "poly(a/b)", "group": "C9"}, "9 is not a prime"),
         ({"no_decay": "W_e"}, "`no_decay` W_e: unknown weight `W_e`; choose from W_E, W_pos"),
     ],
-    ids=lambda value: str(value)[-40:],
+    ids=lambda value: value[:40] if isinstance(value, str) else "-".join(value),
 )
 def test_bad_data_gets_one_line(values, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

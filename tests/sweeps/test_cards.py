@@ -135,6 +135,16 @@ def test_the_check_passes_a_sound_card_and_no_other(keys):
             check_gradients(VmapEngine, module, "cuda")
 
 
+def test_the_check_passes_a_sound_card_at_a_warm_start():
+    module = GrokModule(RunConfig(group="S3", model="mlp", lr=1e-2, weight_decay=0))
+    optimizer = module.configure_optimizers()
+    for _ in range(300):
+        module.autograd().backward(module.data.train_pairs)
+        optimizer.step()
+    with Miscomputing(1.001):  # which moves these weights' gradient by more than is allowed
+        check_gradients(VmapEngine, module, "cuda")
+
+
 def test_a_card_that_fails_the_check_trains_nothing(tiny_sweep, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sweeps.planning.hardware, "find_cards", lambda: [Card(0, "bad", 80 * GB)])
     monkeypatch.setattr(torch.cuda, "device", nullcontext)

@@ -120,11 +120,11 @@ def test_an_instance_starts_each_run_afresh_with_its_present_settings(tmp_path):
     def end(stopper, out):
         return train(**keys, callbacks=stopper, out=tmp_path / out).manifest.last.epoch
 
-    used = EarlyStopping("train_loss", min_delta=0.05, patience=2)
+    used = EarlyStopping("train_loss", min_delta=0.5, patience=2)
     first = end(used, "first")
-    assert end(used, "again") == first
+    assert end(used, "again") == first < int(keys["epochs"])
     used.patience = 3
-    assert end(used, "longer") == end(EarlyStopping("train_loss", 0.05, 3), "new") > first
+    assert end(used, "longer") == end(EarlyStopping("train_loss", 0.5, 3), "new") > first
 
 
 def test_a_watcher_may_stop_a_run_and_another_may_monitor_what_it_logs(tmp_path):

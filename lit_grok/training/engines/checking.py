@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lit_grok.command import describe
 from lit_grok.errors import RunError
-from lit_grok.models import GroupModel
+from lit_grok.models import GroupModel, build_model
 from lit_grok.training.engines import fused
 from lit_grok.training.engines.stacked import VmapEngine
 from lit_grok.training.module import GrokModule
@@ -35,8 +35,12 @@ def choose_engine(module: GrokModule, device: str) -> tuple[type[VmapEngine], st
 
 
 def check_gradients(kind: type[VmapEngine], module: GrokModule, device: str) -> None:
-    """Raise unless the engine's gradients, on the device, are those of the module on the CPU."""
+    """Raise unless the engine's gradients, on the device, are those of the module on the CPU.
+
+    The module's weights are drawn afresh, since near a minimum a gradient is mostly rounding.
+    """
     assert module.split is not None
+    module.model.load_state_dict(build_model(module.config, module.group.order).state_dict())
     model, train = cast(GroupModel, module.model), module.split.train
     engine = kind(model, module.loss, 1, len(train), device)
     engine.load(0, module.data.all_pairs.label, train)

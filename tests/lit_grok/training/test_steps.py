@@ -1,12 +1,12 @@
 """Each engine's gradients and evaluation against the textbook model's."""
 
 import math
+from collections import namedtuple
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lit_grok.training.engines.pack import PackStep
 from torch.nn.functional import cross_entropy
 
 from benchmarks.textbook import Textbook
@@ -14,7 +14,12 @@ from lit_grok import GrokModule, RunConfig
 from lit_grok.models._product import LEAST_PIECE, PIECES
 from lit_grok.tasks.data import Batch
 from lit_grok.training.engines.autograd import AutogradEngine
+from lit_grok.training.engines.stacked import VmapEngine
+from lit_grok.training.packs.member import Member
+from lit_grok.training.packs.module import PackModule
 from lit_grok.training.trainer import GrokTrainer
+
+Scores = namedtuple("Scores", "train test guesses")
 
 ONE_STEP = 1e-5  # of a gradient's norm: float32 sums over a few thousand terms
 TRAJECTORY = 1e-3  # of the distance travelled; Adam magnifies the rounding of tiny gradients
@@ -50,6 +55,25 @@ def plain_loss(model, module):
 
 def kernel_step(module):
     return module.engine().step.loss_and_gradients(module.data.train_pairs)
+
+
+def packed(modules, device):
+    """The runs' pack, its members and their slots."""
+    pack, members = PackModule(VmapEngine, device), [Member(each, [], None) for each in modules]
+    pack.admit(members, may_shrink=False)
+    return pack, members, members[0].slots
+
+
+def assert_pack_gradients(modules, slots):
+    for module, row in zip(modules, slots.engine.gradients(slots.state[0]).cpu(), strict=True):
+        assert_gradients(module, slots.engine.named(row))
+
+
+def pack_scores(module, slots, slot):
+    losses, guesses = (each[slot].cpu() for each in slots.engine.scores(slots.state[0]))
+    return Scores(
+        *(losses[pairs].mean().item() for pairs in (module.split.train, module.split.test)), guesses
+    )
 
 
 def assert_gradients(module, gradients):
@@ -199,9 +223,10 @@ def test_a_loss_is_right_however_small(engine, margin):
     module.model.load_state_dict({"W_E": eye, "W_in": sides - 0.5, "W_U": unembed})
     if engine == "autograd":
         module.model.register_forward_hook(lambda *_: None)
-    scores = (
-        PackStep([module], "cpu").evaluate()[0] if engine == "pack" else module.engine().evaluate()
-    )
+    if engine == "pack":
+        scores = pack_scores(module, packed([module], "cpu")[2], 0)
+    else:
+        scores = module.engine().evaluate()
     assert scores[:2] == pytest.approx([math.log1p(5 * math.exp(-margin))] * 2, rel=1e-5, abs=0)
 
 
@@ -212,20 +237,22 @@ def test_a_pack_of_many_pairs_pads_them_and_sums_them_in_pieces(keys, device):
     modules = [make(**shape, **keys, seed=seed) for seed in range(2)]
     pairs = len(modules[0].split.train)
     assert pairs % PIECES and pairs > PIECES * LEAST_PIECE
-    step = PackStep(modules, device)
-    for module, gradients in zip(modules, step.gradients(step._state[0]).cpu(), strict=True):
-        assert_gradients(module, step.named(gradients))
+    assert_pack_gradients(modules, packed(modules, device)[2])
 
 
 @every_device
 @every_shape
 def test_a_pack_gives_each_run_its_own_gradients_and_settings(shape, device):
+    shape = shape | {"eval_every": 20}
     modules = [make(**shape), make(**shape, seed=1, lr=3e-3, weight_decay=0.1, beta2=0.9)]
-    step = PackStep(modules, device)
-    results = zip(modules, step.gradients(step._state[0]).cpu(), step.evaluate(), strict=True)
-    for module, gradients, scores in results:
-        assert_gradients(module, step.named(gradients))
-        assert_evaluation(module, scores)
-    step.advance(20)
-    for module in modules:
-        assert_trajectory(module, 20)
+    pack, members, slots = packed(modules, device)
+    assert_pack_gradients(modules, slots)
+    for slot, module in enumerate(modules):
+        assert_evaluation(module, pack_scores(module, slots, slot))
+    for _ in ("to the evaluation at epoch 0", "to the next"):
+        pack.training_step(None, 0)
+        pack.validation_step(None, 0)
+    for member in members:
+        member.pull()
+        assert member.module.epoch == 20
+        assert_trajectory(member.module, 20)

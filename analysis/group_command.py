@@ -122,7 +122,7 @@ def _class_table(facts: dict[str, Any]) -> Table:
     table = [["class", "size", "order", "elements"]]
     for number, c in enumerate(facts["classes"]):
         size = len(c["elements"])
-        elements = " ".join(map(str, c["elements"][:8])) + " …" * (size > 8)
+        elements = " ".join(map(str, c["elements"][:8])) + (" …" if size > 8 else "")
         table.append([f"c{number}", str(size), str(c["element_order"]), elements])
     return table
 

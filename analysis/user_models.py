@@ -23,7 +23,7 @@ def name_models(models: Models) -> None:
             try:
                 _load("loss", model)
             except InputError:
-                raise InputError(f"--model: {error}") from None
+                raise InputError(f"--model or --loss: {error}") from None
 
 
 def _load(key: str, named: str | type) -> None:

@@ -36,7 +36,7 @@ class Manifest(History, Provenance):
     arm: str = ""
     status: Status = "unfinished"
     error: str | None = None
-    notes: list[str] = []  # on damaged files that a resume had to work around
+    notes: list[str] = []  # what a resume had to work around, or an import warned of
     seconds: float = 0.0
     devices: list[str] = []
     resumed_with: list[Provenance] = []

@@ -33,7 +33,7 @@ def small_group_table(order: int, number: int) -> Int[np.ndarray, "a b"]:
     """GAP's `MultiplicationTable(SmallGroup(order, number))`, counted from 0."""
     count = count_groups(order)
     if not 1 <= number <= count:
-        last = f" to {small_group_name(order, count)}" * (count > 1)
+        last = f" to {small_group_name(order, count)}" if count > 1 else ""
         raise InputError(
             f"order {order} has {counted(count, 'group')}: {small_group_name(order, 1)}{last}"
         )

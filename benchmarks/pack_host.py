@@ -64,7 +64,7 @@ def host_seconds(group: str, runs: int, evaluations: int, pack: int, device: Sto
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--groups", nargs="+", default=["D6", "D32"])
+    parser.add_argument("--groups", nargs="+", default=["D6", "D12"])
     parser.add_argument("--runs", type=int, default=500)
     args, device = parser.parse_args(), Stopwatch()
     checkpoint.INTERVAL = 1e9  # its cost goes by the clock, and not by the evaluation

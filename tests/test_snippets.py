@@ -23,7 +23,7 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if page.name not in RUN_ELSEWHERE
 ]
-NOT_OUR_COMMANDS = ("make ", "source ", "tensorboard ", "python benchmarks/")
+NOT_OUR_COMMANDS = ("make ", "source ", "tensorboard ", "pytest ", "python benchmarks/")
 NEEDS_TRANSFORMER_LENS = ("transformer_lens", "model.cfg")
 
 

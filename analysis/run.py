@@ -9,6 +9,13 @@ if not __package__:  # run as a script: the packages are one folder up
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from lit_grok.command import count, exit_with
+from lit_grok.lazy import import_for_good
+
+SLOW_TO_IMPORT = {
+    "replay": "analysis.replaying.command",
+    "inspect": "analysis.inspecting.command",
+    "report": "analysis.report",
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -162,7 +169,13 @@ def dispatch(args: argparse.Namespace) -> int:
 def main() -> None:
     args = parser().parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # all of analysis is on the CPU
-    exit_with(lambda: dispatch(args))
+
+    def run() -> int:
+        if args.command in SLOW_TO_IMPORT:
+            import_for_good(SLOW_TO_IMPORT[args.command])
+        return dispatch(args)
+
+    exit_with(run)
 
 
 if __name__ == "__main__":
